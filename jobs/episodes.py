@@ -26,7 +26,7 @@ from confsft.storage import is_uri
 from trainers.episode_classifier import EpisodeClassifier, Training
 from trainers.episode_encoder import Progress, load_tokenizer
 
-TRACES_AT_ONCE = 16  # Enough sentences to fill batches of one length.
+TRACES_AT_ONCE = 16  # Enough windows to fill batches of one length.
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ def measure(
     # Both sets are read first, so that a bad row in the second does not cost an hour.
     sets = [_read_traces(source, benchmark, limit) for source in sources]
     model = EpisodeClassifier.load(Path(classifier).expanduser())
-    counter = model.encoder.tokenizer if tokenizer is None else load_tokenizer(tokenizer)
+    counter = model.encoders[0].tokenizer if tokenizer is None else load_tokenizer(tokenizer)
     if not counter.is_fast:
         raise UserError(
             "The tokenizer gives no offsets. Set --tokenizer to one with tokenizer.json."

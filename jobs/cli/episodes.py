@@ -22,9 +22,12 @@ def train(
     corpus: Corpus,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the classifier.")],
     encoder: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="By default, bert-base-uncased.")
+        str | None, typer.Option(metavar="MODEL", help="By default, roberta-base.")
     ] = None,
-    epochs: Annotated[int | None, typer.Option(help="By default, 3.")] = None,
+    members: Annotated[
+        int | None, typer.Option(help="Copies of the encoder to train and average. By default, 3.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(help="By default, 8.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default, 6e-5.")] = None,
     held_out: Annotated[
         float | None, typer.Option(help="The share of traces to score on. By default, 0.15.")
@@ -42,6 +45,7 @@ def train(
 
     options = {
         "encoder": encoder,
+        "members": members,
         "epochs": epochs,
         "learning_rate": learning_rate,
         "held_out": held_out,

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import BertConfig, BertModel, BertTokenizer, PreTrainedTokenizerFast
 
@@ -17,6 +18,7 @@ from jobs.cli import main
 from trainers.episode_classifier import EpisodeClassifier, Training
 
 FILLER = ["the", "sum", "of", "x", "is", "odd"]
+QUICK = {"members": 2, "epochs": 5, "learning_rate": 3e-3}
 
 
 def sentence(category, words=1):
@@ -42,9 +44,10 @@ def encoder(tmp_path_factory):
     BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)).save_pretrained(
-        folder
-    )
+    dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    model = BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes, **dropout))
+    torch.nn.init.normal_(model.get_input_embeddings().weight)  # So that a few steps can teach it.
+    model.save_pretrained(folder)
     return str(folder)
 
 
@@ -62,7 +65,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory, corpus, encoder):
     folder = tmp_path_factory.mktemp("classifier")
-    episodes.train(corpus, folder, Training(encoder=encoder, epochs=8, learning_rate=1e-3))
+    episodes.train(corpus, folder, Training(encoder=encoder, **QUICK))
     return folder
 
 
@@ -77,22 +80,60 @@ def two_sets(tmp_path):
     ]
 
 
-def test_the_encoder_learns_and_batching_changes_no_score(classifier):
-    encoder = EpisodeClassifier.load(classifier).encoder
-    sentences = [sentence(name, 7 - n) for n, name in enumerate(CATEGORIES)] * 2
-    scores = encoder.scores(sentences)
-    assert scores.argmax(1).tolist() == [*range(8)] * 2
-    np.testing.assert_allclose(scores, [encoder.scores([s])[0] for s in sentences], atol=1e-5)
+def test_members_learn_differently_and_batching_changes_no_score(classifier):
+    first, second = EpisodeClassifier.load(classifier).encoders
+    trace = [sentence(name, 7 - n) for n, name in enumerate(CATEGORIES)]
+    traces = [trace, trace[:3], trace]
+    scores = first.scores(traces, 30)
+    assert scores.argmax(1).tolist() == [*range(8), *range(3), *range(8)]
+    apart = np.vstack([first.scores([each], 30) for each in traces])
+    np.testing.assert_allclose(scores, apart, atol=1e-5)
+    assert not np.allclose(scores, second.scores(traces, 30), atol=1e-3)
+
+
+def test_the_encoder_reads_a_sentence_with_its_window_and_nothing_else(classifier):
+    encoder = EpisodeClassifier.load(classifier).encoders[0]
+
+    def first_scores(*names):
+        return encoder.scores([[sentence(name) for name in names]], window_tokens=9)[0]
+
+    scores = first_scores("Read", "Plan", "Plan")
+    np.testing.assert_allclose(first_scores("Read", "Plan", "Verify"), scores, atol=1e-5)
+    assert not np.allclose(first_scores("Read", "Verify", "Plan"), scores, atol=1e-4)
+
+
+def test_a_version_1_folder_labels_each_sentence_alone_as_it_did(classifier, tmp_path):
+    folder = shutil.copytree(classifier, tmp_path / "old", ignore=shutil.ignore_patterns("*-2"))
+    manifest = {"format_version": 1, "categories": CATEGORIES}
+    (folder / "classifier.json").write_text(json.dumps(manifest))
+    old = EpisodeClassifier.load(folder)
+    generator = random.Random(0)
+    trace = [" ".join(generator.choices([*CATEGORIES, *FILLER], k=4)) for _ in range(60)]
+
+    encoder, head = old.encoders[0], load_file(folder / "encoder" / "head.safetensors")
+    tokens = encoder.tokenizer(trace, return_tensors="pt").to(encoder.body.device)
+    with torch.inference_mode():
+        states = encoder.body(**tokens)[0].cpu()
+        logits = torch.cat([states[:, 1], states.mean(1)], 1) @ head["weight"].T + head["bias"]
+    scores = logits.log_softmax(1).numpy()
+    np.testing.assert_allclose(
+        encoder.scores([trace], old.reading.window_tokens), scores, atol=1e-5
+    )
+    alone = (scores + old.words.scores(trace)) / 2
+    expected = (alone + old.context.scores(alone) / 2).argmax(1)
+    assert old.label([trace]) == [[CATEGORIES[best] for best in expected]]
 
 
 def test_the_folder_holds_what_the_training_traces_alone_teach(classifier, corpus, encoder):
     taught, _ = hold_out(read_corpus(corpus), 0.15, 0)
-    training = Training(encoder=encoder, epochs=8, learning_rate=1e-3)
+    training = Training(encoder=encoder, **QUICK)
     fresh = EpisodeClassifier.fit(taught, training, lambda done, total: None)
     loaded = EpisodeClassifier.load(classifier)
     sentences = ["Plan the sum.", "Verify Read", "unknown " * 600]
-    scores = fresh.encoder.scores(sentences)
-    np.testing.assert_array_equal(loaded.encoder.scores(sentences), scores)
+    for saved, trained in zip(loaded.encoders, fresh.encoders, strict=True):
+        scores = trained.scores([sentences], 256)
+        np.testing.assert_allclose(saved.scores([sentences], 256), scores, atol=1e-6)
+    assert loaded.reading == fresh.reading
     np.testing.assert_array_equal(loaded.words.scores(sentences), fresh.words.scores(sentences))
     np.testing.assert_array_equal(loaded.context.scores(scores), fresh.context.scores(scores))
 
@@ -107,7 +148,7 @@ def test_neighbours_settle_a_sentence_that_words_cannot(tmp_path, encoder):
                 rows += [{"trace": trace, "sentence": "x is odd.", "label": label}]
                 rows += [rows[-2]]
     corpus = write_lines(tmp_path / "seven.jsonl", rows)
-    episodes.train(corpus, tmp_path / "out", Training(encoder=encoder, epochs=1))
+    episodes.train(corpus, tmp_path / "out", Training(encoder=encoder, members=1, epochs=1))
     loaded = EpisodeClassifier.load(tmp_path / "out")
     traces = [[sentence(name), "x is odd.", sentence(name)] for name in ("Implement", "Verify")]
     assert loaded.categories == CATEGORIES[:7]
@@ -141,7 +182,7 @@ def test_another_tokenizer_counts_the_tokens(classifier, two_sets, tmp_path):
 
 
 def test_train_scores_the_held_out_traces_and_score_all(corpus, encoder, tmp_path, capsys):
-    options = ["--encoder", encoder, "--epochs", 1, "--held-out", 0.25, "--json"]
+    options = ["--encoder", encoder, "--members", 1, "--epochs", 1, "--held-out", 0.25, "--json"]
     status, out, _ = run(capsys, "train", corpus, "--out", tmp_path / "a" / "b", *options)
     result = json.loads(out)
     assert (status, result["traces"], result["sentences"], result["kappa"]) == (0, 3, 72, 1)
@@ -168,13 +209,20 @@ def test_train_refuses_before_it_trains(classifier, corpus, tmp_path, capsys, op
     assert not any(tmp_path.iterdir())
 
 
+def test_an_encoder_too_short_for_a_window_is_refused(corpus, encoder, tmp_path):
+    short = shutil.copytree(encoder, tmp_path / "short")
+    BertModel(BertConfig.from_pretrained(short, max_position_embeddings=128)).save_pretrained(short)
+    with pytest.raises(UserError, match="cannot read 256 tokens"):
+        episodes.train(corpus, tmp_path / "out", Training(encoder=str(short), members=1))
+
+
 def test_a_newer_or_broken_classifier_is_refused(classifier, tmp_path):
     copy = shutil.copytree(classifier, tmp_path / "copy")
     (copy / "linear.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match="does not hold a whole episode classifier"):
         EpisodeClassifier.load(copy)
-    (copy / "classifier.json").write_text('{"format_version": 2}')
-    with pytest.raises(UserError, match="format version 2"):
+    (copy / "classifier.json").write_text('{"format_version": 3}')
+    with pytest.raises(UserError, match="format version 3"):
         EpisodeClassifier.load(copy)
 
 
