@@ -1,6 +1,7 @@
 """Rollout workers and probe workers, as the one thing that a job talks to."""
 
 import asyncio
+import ctypes
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -15,7 +16,9 @@ from actors.worker_handle import Worker
 from actors.workers import ProbeWorker, RolloutWorker
 from confsft import cpu_build
 from confsft.prober import Probing
-from confsft.records import Sampler, Seat, Task, Trace
+from confsft.records import ProbedTrace, Sampler, Seat, Task, Trace
+from confsft.serving.exits import EarlyExit
+from confsft.serving.outcome import Outcome
 from confsft.weights import Weights
 from confsft.worker_settings import WorkerSettings
 
@@ -23,6 +26,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _CALLS_AT_ONCE = 4096
 _STORED_AT_ONCE = 128
+_TRIM_SECONDS = 2
 _NO_REPORTING = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 
 
@@ -34,11 +38,12 @@ class WorkerPool:
         settings: WorkerSettings,
         placement: Placement,
         seats: Callable[[], Awaitable[list[Seat]]] | None = None,
+        exits: Sequence[EarlyExit] = (),
     ) -> None:
         """With no prober there are no probe workers. `seats` gives the GPUs that engines share."""
         self._spec, self._settings, self._placement = spec, settings, placement
         self._seats = seats
-        self._prober = ray.put(prober)
+        self._prober, self._exits = ray.put(prober), ray.put(exits)
         places = settings.concurrency
         self._rollouts = Pool(
             "rollout", self._spawn_rollout, placement.rollout, placement.kept, settings, places
@@ -53,7 +58,8 @@ class WorkerPool:
     async def running(self, *beside: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         """Keep the workers, and anything `beside` them, going for as long as the block lasts."""
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in (*beside, *map(Pool.keep, self.pools))]
+            chores = (*beside, _return_freed_memory(), *map(Pool.keep, self.pools))
+            tasks = [group.create_task(each) for each in chores]
             yield
             for task in tasks:
                 task.cancel()
@@ -70,6 +76,11 @@ class WorkerPool:
         trace: Trace = await worker.call("sample", task, sampler, max_tokens, title=str(task))
         return trace
 
+    async def complete(self, worker: Worker, task: Task, number: int) -> Outcome:
+        """Sample under `exits[number]`."""
+        outcome: Outcome = await worker.call("complete", task, number, title=str(task))
+        return outcome
+
     async def probe(self, holder: Worker, trace: Trace, *options: Any) -> Any:
         """Probe a trace, on `holder`'s engine unless probe workers have their own."""
         title = f"the probes of {trace.task}"
@@ -81,6 +92,13 @@ class WorkerPool:
             )
 
         return await self._probes.run(attempt, title)
+
+    async def sample_and_probe(
+        self, worker: Worker, task: Task, sampler: Sampler, max_tokens: int, stated: bool
+    ) -> ProbedTrace:
+        trace = await self.sample(worker, task, sampler, max_tokens)
+        probed: ProbedTrace = await self.probe(worker, trace, stated)
+        return probed
 
     async def each(
         self,
@@ -122,22 +140,31 @@ class WorkerPool:
         )
 
     async def _spawn_with_engine(self, kind: type, name: str, number: int) -> Any:
-        placement = self._placement
-        options: dict[str, Any] = {
-            "num_cpus": placement.engine.cpus,
-            "num_gpus": placement.engine.gpus,
-            "runtime_env": {
-                "env_vars": _NO_REPORTING | cpu_build.environment(placement.threads[0])
-            },
-        }
+        placement, options = self._placement, engine_options(self._placement)
         gpus: tuple[str, ...] = ()
         if placement.shared and self._seats:
             seat = _joined(await self._seats(), self._spec.tensor_parallel)[number]
             options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(seat.node, soft=False)
             gpus = seat.gpus
-        elif placement.engine_labels:
-            options["label_selector"] = placement.engine_labels
-        return _actor(kind, name, **options)(name, self._prober, self._spec, gpus)
+        return _actor(kind, name, **options)(name, self._prober, self._spec, gpus, self._exits)
+
+
+def engine_options(placement: Placement) -> dict[str, Any]:
+    """Ray's options for an actor that holds an engine."""
+    options = {
+        "num_cpus": placement.engine.cpus,
+        "num_gpus": placement.engine.gpus,
+        "runtime_env": {"env_vars": _NO_REPORTING | cpu_build.environment(placement.threads[0])},
+    }
+    labels = placement.engine_labels
+    return options | ({"label_selector": labels} if labels and not placement.shared else {})
+
+
+async def _return_freed_memory() -> None:
+    """glibc does not reuse the aligned buffers that Ray frees, so each trace would leave a copy."""
+    while True:
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(ctypes.CDLL(None).malloc_trim, 0)
 
 
 def _actor(kind: type, name: str, **options: Any) -> Callable[..., Any]:
