@@ -4,9 +4,9 @@ import asyncio
 import itertools
 import json
 import os
-from collections.abc import AsyncGenerator, Callable, Sequence, Sized
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import ExitStack, aclosing
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,13 +19,14 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from actors.audit import Audit
 from actors.engine_spec import INSPECTED, EngineSpec
-from confsft import cpu_build
+from confsft import cpu_build, decoding
+from confsft.decoding import IsComplete
 from confsft.errors import UserError
-from confsft.records import Branch, Continuation, Inspection, Sampler, Task, Tokens, Trace
+from confsft.records import ROLLOUT, Branch, Continuation, Inspection, Sampler, Task, Tokens, Trace
 from confsft.weights import Weights, verified
 
 _BRANCH_PRIORITY = 0  # Lower goes first: a trace is probed before its cache is evicted.
-_ROLLOUT_PRIORITY = 1
+ROLLOUT_PRIORITY = 1
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM has kernels for.
 _MOST_ROLLOUTS = 256
 _RELOAD_TOLERANCE = 0.02  # In nats. The same request, alone both times, should not move at all.
@@ -39,13 +40,13 @@ class Engine:
         self._base_files = ExitStack()
         self._adapter_files = ExitStack()
         self._base = self._base_files.enter_context(verified(spec.base))
-        self._adapter: LoRARequest | None = None
+        self.adapter: LoRARequest | None = None
         self._numbers = itertools.count(1)
         self._audit = Audit(self._rpc)
         cpu_build.mend_children()
         if spec.inspects:  # Only the first runner says which request each row of logits is for.
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"
-        self._llm = AsyncLLM.from_engine_args(_arguments(spec, self._base))
+        self.llm = AsyncLLM.from_engine_args(_arguments(spec, self._base))
 
     @classmethod
     async def start(cls, spec: EngineSpec) -> Self:
@@ -60,39 +61,31 @@ class Engine:
     @property
     def capacity(self) -> int:
         """How many traces to run at once. More would evict traces before they are probed."""
-        cached = self._llm.vllm_config.cache_config.kv_cache_size_tokens
+        cached = self.llm.vllm_config.cache_config.kv_cache_size_tokens
         # Running traces are at every stage of their length, and many end early.
         return int(np.clip(cached / (0.6 * self.spec.context), 2, _MOST_ROLLOUTS))
 
     async def sample(self, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
         weights = self.fingerprint
-        whole = RequestOutputKind.FINAL_ONLY
-        parameters = self._parameters(
-            task.prompt, sampler, task.seed, max_tokens, output_kind=whole
-        )
-        name = f"rollout{next(self._numbers)}"
-        stream = self._generate(name, task.prompt.tolist(), parameters, _ROLLOUT_PRIORITY)
-        (output,) = [result.outputs[0] async for result in stream]
-        completion = np.array(output.token_ids, np.int32)
-        return Trace(task, completion, output.finish_reason == "stop", weights)
+        branch = Branch(ROLLOUT, len(task.prompt), (), max_tokens, sampler, task.seed)
+        whole = await self._whole(f"rollout{next(self._numbers)}", task.prompt.tolist(), branch)
+        return Trace(task, np.array(whole.tokens, np.int32), whole.ended, weights)
 
     async def answer(
-        self,
-        trunk: Tokens,
-        branches: Sequence[Branch],
-        is_complete: Callable[[Branch, Sequence[int]], bool],
+        self, trunk: Tokens, branches: Sequence[Branch], is_complete: IsComplete
     ) -> list[Continuation]:
-        """Continue each branch, with raw log-probabilities, until it is complete."""
-        tokens = trunk.tolist()
-        running = {}
-        async with asyncio.TaskGroup() as group:
-            # Shortest first: on a cold cache, each branch prefills only what the last one did not.
-            for branch in sorted(branches, key=lambda branch: branch.start):
-                prompt = [*tokens[: branch.start], *branch.tokens]
-                running[branch] = group.create_task(
-                    self._continue(prompt, branch, partial(is_complete, branch))
-                )
-        return [running[branch].result() for branch in branches]
+        return await decoding.answer(self.decode, trunk, branches, is_complete)
+
+    async def decode(self, prompt: list[int], branch: Branch) -> AsyncGenerator[Continuation, None]:
+        if branch.inspect:  # If it were cancelled, its inspection would be kept for ever.
+            yield await asyncio.shield(self._inspect(prompt, branch))
+            return
+        name = f"branch{next(self._numbers)}"
+        async with aclosing(
+            self._generate(name, prompt, branch, RequestOutputKind.DELTA)
+        ) as stream:
+            async for result in stream:
+                yield _continuation(result, len(prompt))
 
     async def load(self, weights: Weights) -> None:
         """Wake if asleep, take on `weights` in place, and check the result. Call when idle."""
@@ -100,7 +93,7 @@ class Engine:
             return
         asleep, self.weights = self.weights is None, None
         if asleep:
-            await self._llm.wake_up(["weights"])
+            await self.llm.wake_up(["weights"])
         if self.spec.adapter is None:
             with ExitStack() as files:
                 folder = await asyncio.to_thread(files.enter_context, verified(weights))
@@ -111,7 +104,7 @@ class Engine:
                 await self._audit.check_model(self._base)
             await self._swap_adapter(weights)
         if asleep:
-            await self._llm.wake_up(["kv_cache"])
+            await self.llm.wake_up(["kv_cache"])
         await self._forget_cache()
         self.weights = weights
 
@@ -120,24 +113,24 @@ class Engine:
         self.weights = None
         # Level 2 discards the weights, which the next load replaces anyway. An adapter's base
         # stays the same, so level 1 parks it in host memory.
-        await self._llm.sleep(level=2 if self.spec.adapter is None else 1)
+        await self.llm.sleep(level=2 if self.spec.adapter is None else 1)
 
     async def ping(self) -> None:
         """Return once the engine's own process has answered, which it does between steps."""
-        await self._llm.is_sleeping()
+        await self.llm.is_sleeping()
 
     def close(self) -> None:
-        self._llm.shutdown()
+        self.llm.shutdown()
         self._adapter_files.close()
         self._base_files.close()
 
     async def _try_reloading(self) -> None:
         """Checksums are blind to the order of a tensor's numbers, which a reload can get wrong."""
         prompt, branch = list(range(1, 33)), Branch("next", 0, (), 1)
-        before = await self._continue(prompt, branch, lambda _: False)
+        before = await self._whole(f"trial{next(self._numbers)}", prompt, branch)
         await self._rpc("reload_folder", folder=str(self._base))
         await self._forget_cache()
-        after = await self._continue(prompt, branch, lambda _: False)
+        after = await self._whole(f"trial{next(self._numbers)}", prompt, branch)
         if not abs(after.logprobs[0] - before.logprobs[0]) < _RELOAD_TOLERANCE:
             raise UserError(
                 "vLLM's answers change when it reloads this model's own weights, so they cannot be "
@@ -146,74 +139,56 @@ class Engine:
 
     async def _forget_cache(self) -> None:
         # Cached blocks hold the old weights' keys and values, and vLLM keeps them across a reload.
-        if not await self._llm.reset_prefix_cache(reset_running_requests=True):
+        if not await self.llm.reset_prefix_cache(reset_running_requests=True):
             raise RuntimeError("vLLM would not reset its prefix cache after a sync.")
 
     async def _reload(self, folder: Path) -> None:
         await self._rpc("reload_folder", folder=str(folder))
 
     async def _swap_adapter(self, weights: Weights) -> None:
-        if self._adapter is not None:
-            await self._llm.remove_lora(self._adapter.lora_int_id)
-            self._adapter = None
+        if self.adapter is not None:
+            await self.llm.remove_lora(self.adapter.lora_int_id)
+            self.adapter = None
             self._adapter_files.close()
         if weights.adapter:
             folder = await asyncio.to_thread(self._adapter_files.enter_context, verified(weights))
             # vLLM takes a known name or id for the adapter that it already has.
             number = next(self._numbers)
-            self._adapter = LoRARequest(f"adapter-{number}", number, str(folder))
-            await self._llm.add_lora(self._adapter)
+            self.adapter = LoRARequest(f"adapter-{number}", number, str(folder))
+            await self.llm.add_lora(self.adapter)
             await self._audit.check_adapter(folder)
 
-    async def _continue(
-        self, prompt: list[int], branch: Branch, is_complete: Callable[[Sequence[int]], bool]
-    ) -> Continuation:
-        name = f"{INSPECTED if branch.inspect else 'branch'}{next(self._numbers)}"
-        parameters = self._parameters(
-            prompt, branch.sampler, branch.seed, branch.max_tokens, logprobs=0
-        )
-        async with aclosing(self._generate(name, prompt, parameters, _BRANCH_PRIORITY)) as stream:
-            async for result in stream:
-                if is_complete(result.outputs[0].token_ids):
-                    break
-        output = result.outputs[0]
-        tokens = tuple(output.token_ids)
-        # The engine may have decoded past the end, by a number of tokens that depends on timing.
-        length = next((n for n in range(1, len(tokens)) if is_complete(tokens[:n])), len(tokens))
-        inspection = None
-        if branch.inspect:
-            (entropy, state), *_ = await self._rpc("take_inspection", name=name)
-            inspection = Inspection(entropy, tuple(state))
-        return Continuation(
-            tokens[:length],
-            tuple(output.logprobs[n][tokens[n]].logprob for n in range(length)),
-            ended=output.finish_reason == "stop" and length == len(tokens),
-            prefilled=len(prompt) - (result.num_cached_tokens or 0),
-            inspection=inspection,
-        )
+    async def _inspect(self, prompt: list[int], branch: Branch) -> Continuation:
+        name = f"{INSPECTED}{next(self._numbers)}"
+        whole = await self._whole(name, prompt, branch)
+        (entropy, state), *_ = await self._rpc("take_inspection", name=name)
+        return replace(whole, inspection=Inspection(entropy, tuple(state)))
 
-    def _parameters(
-        self, prompt: Sized, sampler: Sampler, seed: int | None, max_tokens: int, **more: Any
-    ) -> SamplingParams:
-        return SamplingParams(
-            temperature=sampler.temperature,
-            top_p=sampler.top_p,
-            top_k=sampler.top_k,
-            seed=seed,
-            max_tokens=min(max_tokens, self.spec.context - len(prompt)),
-            detokenize=False,
-            **more,
-        )
+    async def _whole(self, name: str, prompt: list[int], branch: Branch) -> Continuation:
+        stream = self._generate(name, prompt, branch, RequestOutputKind.FINAL_ONLY)
+        (result,) = [result async for result in stream]
+        return _continuation(result, len(prompt))
 
     def _generate(
-        self, name: str, prompt: list[int], parameters: SamplingParams, priority: int
+        self, name: str, prompt: list[int], branch: Branch, kind: RequestOutputKind
     ) -> AsyncGenerator[RequestOutput, None]:
-        stream: AsyncGenerator[RequestOutput, None] = self._llm.generate(
+        rollout = branch.kind == ROLLOUT
+        parameters = SamplingParams(
+            temperature=branch.sampler.temperature,
+            top_p=branch.sampler.top_p,
+            top_k=branch.sampler.top_k,
+            seed=branch.seed,
+            max_tokens=min(branch.max_tokens, self.spec.context - len(prompt)),
+            logprobs=None if rollout else 0,
+            detokenize=False,
+            output_kind=kind,
+        )
+        stream: AsyncGenerator[RequestOutput, None] = self.llm.generate(
             TokensPrompt(prompt_token_ids=prompt),
             parameters,
             name,
-            lora_request=self._adapter,
-            priority=priority,
+            lora_request=self.adapter,
+            priority=ROLLOUT_PRIORITY if rollout else _BRANCH_PRIORITY,
         )
         return stream
 
@@ -224,7 +199,18 @@ class Engine:
         return self.weights.fingerprint
 
     async def _rpc(self, method: str, **arguments: Any) -> list[Any]:
-        return list(await self._llm.collective_rpc(method, kwargs=arguments))
+        return list(await self.llm.collective_rpc(method, kwargs=arguments))
+
+
+def _continuation(result: RequestOutput, prompt_tokens: int) -> Continuation:
+    (output,) = result.outputs
+    scored = zip(output.token_ids, output.logprobs or (), strict=False)
+    return Continuation(
+        tuple(output.token_ids),
+        tuple(logprobs[token].logprob for token, logprobs in scored),
+        ended=output.finish_reason == "stop",
+        prefilled=prompt_tokens - (result.num_cached_tokens or 0),
+    )
 
 
 def _arguments(spec: EngineSpec, folder: Path) -> AsyncEngineArgs:

@@ -1,10 +1,11 @@
 """The rollout worker and the probe worker. The pool makes Ray actors of them."""
 
 import asyncio
-import importlib
 import os
+import pkgutil
 import subprocess
 from collections.abc import Sequence
+from functools import cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
@@ -16,13 +17,20 @@ from confsft.weights import Weights
 
 if TYPE_CHECKING:
     from actors.engine import Engine
+    from confsft.serving.exits import EarlyExit
+    from confsft.serving.outcome import Outcome
 
 _TRACES_WITHOUT_ENGINE = 1024
 
 
 class _Worker:
     def __init__(
-        self, name: str, prober: Probing, spec: EngineSpec | None, gpus: Sequence[str] = ()
+        self,
+        name: str,
+        prober: Probing,
+        spec: EngineSpec | None,
+        gpus: Sequence[str] = (),
+        exits: Sequence["EarlyExit"] = (),
     ) -> None:
         """`gpus` pins an engine that reserves none to those of the trainer's ranks."""
         if gpus:
@@ -30,6 +38,7 @@ class _Worker:
         self._name = name
         self._prober = prober
         self._spec = spec
+        self._exits = exits
         self._engine: Engine | None = None
         self._syncing = False
 
@@ -42,13 +51,7 @@ class _Worker:
         """Start the engine, if there is one, and say how many traces to send at once."""
         if self._spec is None:
             return _TRACES_WITHOUT_ENGINE
-        self._reaper = _end_children_with_this_process()
-        module, _, name = self._spec.engine.partition(":")
-        kind = getattr(await asyncio.to_thread(importlib.import_module, module), name)
-        try:
-            self._engine = await kind.start(self._spec)
-        except ValueError as error:  # vLLM's word on a setting, which Ray may fail to pickle.
-            raise UserError(f"vLLM refuses this model or its settings: {error}") from None
+        self._engine = await start_engine(self._spec)
         return self.engine.capacity
 
     @property
@@ -81,6 +84,10 @@ class RolloutWorker(_Worker):
     async def sample(self, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
         return await self.engine.sample(task, sampler, max_tokens)
 
+    async def complete(self, task: Task, number: int) -> "Outcome":
+        """Sample under one of the pool's early exits."""
+        return await self._exits[number].complete(self.engine.decode, task.prompt, task.seed)
+
 
 class ProbeWorker(_Worker):
     async def probe(self, trace: Trace, holder: Any, *options: Any) -> Any:
@@ -91,6 +98,17 @@ class ProbeWorker(_Worker):
         )
 
 
+async def start_engine(spec: EngineSpec) -> "Engine":
+    _end_children_with_this_process()
+    kind = await asyncio.to_thread(pkgutil.resolve_name, spec.engine)
+    try:
+        engine: Engine = await kind.start(spec)
+    except ValueError as error:  # vLLM's word on a setting, which Ray may fail to pickle.
+        raise UserError(f"vLLM refuses this model or its settings: {error}") from None
+    return engine
+
+
+@cache  # Which also keeps the pipe open.
 def _end_children_with_this_process() -> subprocess.Popen[bytes] | None:
     """vLLM's processes outlive a killed actor. Ray ends them, unless Ray was killed with it."""
     if os.getpgrp() != os.getpid():  # Ray gives each worker a process group of its own.

@@ -101,6 +101,15 @@ def read_probe(
     return Probe(point, answer, closed, spent, fmean(logprobs[:scored]) if answer else -math.inf)
 
 
+def as_reply(answer: str, settings: ProbeSettings) -> str:
+    """A trial answer as a message of its own: in its cue, with the box or the fence closed."""
+    if settings.asks_for_code:
+        return f"{settings.cue.lstrip()}{answer}\n```"
+    if _is_line(settings):
+        return f"{settings.cue.strip()} {answer}"
+    return f"{settings.cue.lstrip()}{answer}}}"
+
+
 def _is_line(settings: ProbeSettings) -> bool:
     return not settings.asks_for_code and not settings.cue.endswith("{")
 

@@ -1,18 +1,23 @@
 """The signals at a point. `confsft probe` and serving share this one definition of each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from confsft import labels
-from confsft.points import find_points
+from confsft.confidence import ProbeSettings
+from confsft.families import Family
+from confsft.points import PointSettings, find_points
 from confsft.prober import Ask, Prober
 from confsft.records import Branch, Continuation, Point, Sampler, Trace
 from confsft.schedule import hashed_seed
-from confsft.trajectories import Observation, Reading, pack_hidden
-from confsft.vocabulary import Transcript
+from confsft.trajectories import Observation, Provenance, Reading, pack_hidden
+from confsft.vocabulary import Transcript, Vocabulary
+
+_BRANCH_ROOM = 64  # For a priming sentence or a closing marker.
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,20 @@ class Observer:
     readings: frozenset[Reading]
     replies: Replies | None = None
 
+    @classmethod
+    def of(
+        cls,
+        terms: Provenance,
+        readings: Iterable[Reading],
+        vocabulary: Vocabulary,
+        family: Family,
+        context: int,
+    ) -> Self:
+        points, probe = probing(terms)
+        replies = Replies(terms.sampler, terms.reply_tokens or 1) if terms.free_form else None
+        prober = Prober(vocabulary, family, points, probe, context, context)
+        return cls(prober, frozenset(readings), replies)
+
     async def probe(self, trace: Trace, ask: Ask) -> list[Observation]:
         """Observe a finished trace."""
         prober, task = self.prober, trace.task
@@ -39,7 +58,7 @@ class Observer:
         wanted = [self.branches(trace, point) for point in points]
         if self.replies:
             for point, branches in zip(points, wanted, strict=True):
-                branches.append(self.reply(trace, point, self.replies))
+                branches.append(self.reply(trace, point))
         flat = [branch for branches in wanted for branch in branches]
         answers = iter(await ask(np.concatenate([task.prompt, trace.completion]), flat))
         transcript = Transcript(prober.vocabulary, trace.completion)
@@ -71,7 +90,9 @@ class Observer:
             branches.append(Branch("hidden", start, tuple(encode(point.lead)), 1, inspect=True))
         return branches
 
-    def reply(self, trace: Trace, point: Point, replies: Replies) -> Branch:
+    def reply(self, trace: Trace, point: Point) -> Branch:
+        if (replies := self.replies) is None:
+            raise ValueError("Only a free-form exit has a reply.")
         start = len(trace.task.prompt) + point.position
         seed = hashed_seed(trace.task.seed, point.position)
         return Branch(
@@ -98,7 +119,7 @@ class Observer:
             hidden=pack_hidden(hidden.inspection.state) if hidden and hidden.inspection else None,
             reply=decode(reply.tokens[: len(reply.tokens) - reply.ended]) if reply else None,
             reply_tokens=len(reply.tokens) if reply else 0,
-            offset=transcript.offset_after(point.position) + len(point.lead),
+            offset=transcript.offset_of(point),
         )
 
     def _closed(self, point: Point) -> tuple[int, ...]:
@@ -107,3 +128,16 @@ class Observer:
         return tuple(
             self.prober.vocabulary.encode(point.lead + (markers.closing if markers else "\n\n"))
         )
+
+
+def probing(terms: Provenance) -> tuple[PointSettings, ProbeSettings]:
+    points = {"marker": terms.marker, "limit": terms.max_points}
+    points |= {"every": terms.marker_tokens} if terms.marker_tokens else {}
+    probe = ProbeSettings(cue=terms.cue, max_tokens=terms.probe_tokens)
+    return PointSettings.model_validate(points), probe
+
+
+def room(terms: Provenance) -> int:
+    """The most tokens that a branch adds to a trace. A token is at least a byte."""
+    answer = max(terms.probe_tokens, terms.reply_tokens or 0)
+    return _BRANCH_ROOM + len(terms.cue.encode()) + answer

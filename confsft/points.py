@@ -40,6 +40,15 @@ class PointFinder:
         offsets = self._strides() if self._settings.marker == "tokens" else self._matches()
         return [self.transcript.point_at(offset) for offset in offsets]
 
+    @property
+    def settled(self) -> int:
+        """No point that is yet to be found lies before this offset."""
+        if self.ended and self.thinking_end + _LONGEST_MATCH <= len(self.transcript.text):
+            return len(self.transcript.text)
+        if self._settings.marker == "tokens":
+            return self.thinking_end
+        return min(self._searched, self.thinking_end)
+
     def _follow_thinking(self) -> None:
         text, marker = self.transcript.text, self._end_marker
         if marker is None:

@@ -52,7 +52,7 @@ class Prompter:
                 "files there."
             ) from error
         self._family = family
-        self._today = today or date.today()
+        self._today = today
         self.vocabulary = Vocabulary(self._tokenizer.backend_tokenizer)
         # With a config but no vocabulary files, transformers builds an empty tokenizer in silence.
         if self.vocabulary.decode(self.vocabulary.encode(INSTRUCTION)) != INSTRUCTION:
@@ -69,10 +69,10 @@ class Prompter:
     def render(self, messages: Sequence[Message]) -> str:
         try:
             text = self._tokenizer.apply_chat_template(
-                _with_system(messages, self._family.system),
+                with_system(messages, self._family.system),
                 tokenize=False,
                 add_generation_prompt=True,
-                strftime_now=self._today.strftime,
+                strftime_now=(self._today or date.today()).strftime,
                 **self._family.switch,
             )
         except TemplateError as error:
@@ -84,7 +84,7 @@ class Prompter:
         return str(text)
 
 
-def _with_system(messages: Sequence[Message], system: str) -> list[Message]:
+def with_system(messages: Sequence[Message], system: str) -> list[Message]:
     first, *rest = messages
     if first["role"] != "system":
         return [{"role": "system", "content": system}, *messages] if system else [*messages]

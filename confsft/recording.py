@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from confsft.grading import Grader
+from confsft.grading import Grade, Grader
 from confsft.problem_set import ProblemSet
 from confsft.records import Problem, Trace
 from confsft.stopping.points import trial_answer
@@ -48,17 +48,20 @@ class Recorder:
     async def _graded(
         self, problem: Problem, seen: Observation, before: Observation | None, final: str | None
     ) -> Observation:
-        if seen.reply is None:
-            pending = self.grader.submit_answer(problem, trial_answer(seen))
-        else:
-            pending = self.grader.submit(problem, seen.reply)
-        grade = await asyncio.wrap_future(pending)
+        said = trial_answer(seen) if seen.reply is None else seen.reply
+        graded = await grade(self.grader, problem, said, bare=seen.reply is None)
         return replace(
             seen,
-            correct=grade.correct,
-            same_as_final=await same(self.grader, grade.answer or "", final or ""),
+            correct=graded.correct,
+            same_as_final=await same(self.grader, graded.answer or "", final or ""),
             same_as_previous=await same_as_previous(self.grader, seen, before),
         )
+
+
+async def grade(grader: Grader, problem: Problem, text: str, bare: bool) -> Grade:
+    """`text` is a reply, or a `bare` answer."""
+    submit = grader.submit_answer if bare else grader.submit
+    return await asyncio.wrap_future(submit(problem, text))
 
 
 async def same_as_previous(grader: Grader, seen: Observation, before: Observation | None) -> bool:

@@ -11,6 +11,7 @@ Tokens: TypeAlias = NDArray[np.int32]
 Precision: TypeAlias = Literal["float32", "bfloat16"]
 
 MAX_TOKENS = 16_384  # The paper's cap on a completion, and the default here.
+ROLLOUT = "rollout"  # The kind of branch that is a whole completion, and is not scored.
 
 
 class Message(TypedDict):
@@ -86,7 +87,7 @@ class Inspection:
 
 @dataclass(frozen=True, slots=True)
 class Continuation:
-    """An engine's answer to a branch."""
+    """An engine's answer to a branch, or a piece of it."""
 
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...]
@@ -145,6 +146,15 @@ class Tree:
 
     trunk: Tokens
     tails: tuple[Tail, ...]
+    advantage: float = 0  # For a policy gradient.
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """One step's trees."""
+
+    trees: list[Tree]
+    progress: float  # The share of the round that is done after it: 1 for the last.
 
 
 @dataclass(frozen=True, slots=True)

@@ -127,3 +127,6 @@ class Transcript:
         """The length of the first `position` tokens' text, rounded up to a whole token."""
         index = bisect_left(self._positions, position)
         return self._offsets[index] if index < len(self._offsets) else len(self.text)
+
+    def offset_of(self, point: Point) -> int:
+        return self.offset_after(point.position) + len(point.lead)

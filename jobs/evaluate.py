@@ -1,8 +1,9 @@
 """Sample a model on benchmarks, and grade it."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import ExitStack
+
+import xxhash
 
 from actors.worker_handle import Worker
 from actors.worker_pool import WorkerPool
@@ -18,14 +19,17 @@ from confsft.evaluation import (
     read_evaluation,
 )
 from confsft.grading import Grader
-from confsft.points import thinking_length
+from confsft.observer import room
 from confsft.problem_set import ProblemSet
 from confsft.problems import ProblemSource, read_problems
-from confsft.records import Trace
 from confsft.sampling_settings import EvalSettings
 from confsft.schedule import refuse_oversized
 from confsft.scratch import Scratch
-from jobs.check import writable_output
+from confsft.serving.outcome import Outcome
+from confsft.stopping.rule import Rule, read_rule
+from confsft.trajectories import Provenance
+from jobs import terms
+from jobs.outputs import writable_output
 from jobs.sampling import Subject
 
 
@@ -34,9 +38,11 @@ def evaluate(
     problems: Sequence[ProblemSource | str],
     out: str,
     settings: EvalSettings | None = None,
+    rule: Rule | str | None = None,
 ) -> Evaluation:
     """Write an evaluation folder. A stopped one resumes, and a finished one is only read."""
-    settings = settings or EvalSettings()
+    rule = read_rule(rule) if isinstance(rule, str) else rule
+    settings = terms.with_defaults(settings or EvalSettings(), rule)
     if not problems:
         raise UserError("There is nothing to evaluate on. Give a benchmark or a problem file.")
     out = writable_output(out)
@@ -44,7 +50,12 @@ def evaluate(
     sets = [ProblemSet.of(source, read_problems(source), settings) for source in sources]
     refuse_oversized("samples", sum(len(each.problems) for each in sets) * settings.samples)
     subject = Subject.of(model, settings)
-    evaluation = _unscored(subject, sets, settings)
+    agreed = [
+        terms.terms_of(rule, subject, subject.provenance(s.instruction, s.grader, s.max_tokens))
+        for s in sets
+        if rule
+    ]
+    evaluation = _unscored(subject, sets, settings, _title(rule, agreed))
     writer = EvaluationWriter(out, evaluation)
     if is_evaluation(out):
         return read_evaluation(out)
@@ -58,7 +69,7 @@ def evaluate(
         stack.enter_context(lease.exclusive(out))
         identity = evaluation.model_dump(mode="json", exclude={"model"})
         scratch = Scratch(f"{out}/unfinished", identity | {"precision": subject.precision})
-        count = _sample(subject, sets, graders, settings, scratch)
+        count = _sample(subject, sets, graders, settings, scratch, rule, agreed)
         with writer:
             for number in range(count):
                 writer.add(Completion.model_validate_json(scratch.read(number)))
@@ -72,48 +83,72 @@ def _sample(
     graders: dict[str, Grader],
     settings: EvalSettings,
     scratch: Scratch,
+    rule: Rule | None,
+    agreed: Sequence[Provenance],
 ) -> int:
     card, vocabulary = subject.card, subject.card.prompter.vocabulary
     items = [
-        (each, task) for each in sets for task in each.tasks(card, settings.samples, settings.seed)
+        (which, task)
+        for which, each in enumerate(sets)
+        for task in each.tasks(card, settings.samples, settings.seed)
     ]
 
-    async def sample(workers: WorkerPool, worker: Worker, number: int) -> Trace:
-        problem_set, task = items[number]
-        return await workers.sample(worker, task, card.family.sampler, problem_set.max_tokens)
+    async def sample(workers: WorkerPool, worker: Worker, number: int) -> Outcome:
+        which, task = items[number]
+        if rule:
+            return await workers.complete(worker, task, which)
+        trace = await workers.sample(worker, task, card.family.sampler, sets[which].max_tokens)
+        return Outcome.whole(trace.completion, trace.finished, vocabulary, card.family)
 
-    async def grade(number: int, trace: Trace) -> bytes:
-        problem_set, task = items[number]
-        problem, text = problem_set.problems[task.problem_id], vocabulary.decode(trace.completion)
-        verdict = await asyncio.wrap_future(graders[problem_set.grader].submit(problem, text))
+    async def grade(number: int, outcome: Outcome) -> bytes:
+        which, task = items[number]
+        problem = sets[which].problems[task.problem_id]
+        verdict = await outcome.grade(graders[sets[which].grader], problem)
+        exited = outcome.ending in ("answered", "abstained")
+        closing = card.family.markers.closing if card.family.markers else "\n\n"
         completion = Completion(
-            benchmark=problem_set.name,
+            benchmark=sets[which].name,
             problem_id=problem.id,
             sample=task.sample,
             question=problem.question,
             gold=problem.gold,
-            text=text,
-            tokens=len(trace.completion),
-            thinking_tokens=thinking_length(trace.completion, vocabulary, card.family),
-            finished=trace.finished,
+            text=outcome.text + closing + outcome.reply if exited else outcome.text,
+            tokens=outcome.tokens,
+            thinking_tokens=outcome.thinking_tokens,
+            finished=outcome.ending != "cut_off",
             answer=verdict.answer,
             correct=verdict.correct,
             timed_out=verdict.timed_out,
+            probe_tokens=outcome.probe_tokens,
+            exit=outcome.ending if outcome.ending in ("answered", "abstained") else None,
         )
         return completion.model_dump_json().encode()
 
-    context = max(len(task.prompt) + each.max_tokens for each, task in items)
-    subject.fill(scratch, [str(task) for _, task in items], sample, grade, context)
+    context = max(len(task.prompt) + sets[which].max_tokens for which, task in items)
+    context = min(context + max(map(room, agreed), default=0), card.context)
+    exits = [terms.early_exit(rule, each, subject, context) for each in agreed if rule]
+    subject.fill(scratch, [str(task) for _, task in items], sample, grade, context, exits=exits)
     return len(items)
 
 
-def _unscored(subject: Subject, sets: Sequence[ProblemSet], settings: EvalSettings) -> Evaluation:
+def _title(rule: Rule | None, agreed: Sequence[Provenance]) -> str | None:
+    """What the rule does, and a hash that tells it from any other."""
+    if rule is None:
+        return None
+    whole = [rule.model_dump_json(), *(each.model_dump_json(exclude={"model"}) for each in agreed)]
+    return f"{rule.describe()} ({xxhash.xxh3_64_hexdigest(''.join(whole).encode())})"
+
+
+def _unscored(
+    subject: Subject, sets: Sequence[ProblemSet], settings: EvalSettings, rule: str | None
+) -> Evaluation:
     return Evaluation(
         model=subject.weights.location,
         weights=subject.weights.fingerprint,
         sampler=subject.card.family.sampler,
         samples=settings.samples,
         seed=settings.seed,
+        rule=rule,
         benchmarks=tuple(
             Benchmark(
                 name=each.name,

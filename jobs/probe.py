@@ -9,12 +9,10 @@ from pydantic import TypeAdapter
 from actors.worker_handle import Worker
 from actors.worker_pool import WorkerPool
 from confsft import lease, storage
-from confsft.confidence import ProbeSettings
 from confsft.errors import UserError
 from confsft.evaluation import fingerprint
 from confsft.grading import Grader
-from confsft.observer import Observer, Replies
-from confsft.prober import Prober
+from confsft.observer import Observer, room
 from confsft.problem_set import ProblemSet
 from confsft.problems import ProblemSource, read_problems
 from confsft.recording import Recorder
@@ -25,14 +23,11 @@ from confsft.scratch import Scratch
 from confsft.trained_on import question_key
 from confsft.trajectories import Observation, Provenance, Trajectory, writing_trajectories
 from confsft.written_traces import as_traces, read_written
-from jobs.check import writable_output
+from jobs.outputs import writable_output
 from jobs.sampling import Subject
 
 logger = logging.getLogger(__name__)
 _TRAJECTORY = TypeAdapter(Trajectory)
-_CODE_GRADERS = ("humaneval", "livecodebench")
-_CODE_PROBE = ProbeSettings(cue="code", max_tokens=2048)  # An exit must return a whole program.
-_BRANCH_ROOM = 64  # For a cue, a priming sentence or a closing marker.
 
 
 def probe(
@@ -58,9 +53,6 @@ def probe(
     subject = Subject.of(model, settings)
     problem_set = ProblemSet.of(source, _unseen(given, subject), settings)
 
-    if problem_set.grader in _CODE_GRADERS and "probe" not in settings.model_fields_set:
-        settings = settings.model_copy(update={"probe": _CODE_PROBE})
-
     kept = [each for each in written if each.problem.id in problem_set.problems]
     card, weights = subject.card, subject.weights.fingerprint
     known = as_traces(kept, problem_set, card, weights, settings.seed) if traces else []
@@ -77,7 +69,7 @@ def probe(
     with Grader(problem_set.grader, family=card.family) as grader, lease.exclusive(unfinished):
         scratch = Scratch(f"{unfinished}/trajectories", identity)
         recorder = Recorder(problem_set, card.prompter.vocabulary, grader, settings.text)
-        _record(subject, recorder, tasks, known, settings, scratch)
+        _record(subject, recorder, tasks, known, provenance, scratch)
         with writing_trajectories(out, provenance) as append:
             for number in range(len(tasks)):
                 append(_TRAJECTORY.validate_json(scratch.read(number)))
@@ -90,17 +82,11 @@ def _record(
     recorder: Recorder,
     tasks: Sequence[Task],
     known: Sequence[Trace],
-    settings: TrajectorySettings,
+    terms: Provenance,
     scratch: Scratch,
 ) -> None:
-    card, budget = subject.card, recorder.problem_set.max_tokens
-    replies = Replies(card.family.sampler, settings.reply_tokens) if settings.free_form else None
-    room = _BRANCH_ROOM + len(recorder.vocabulary.encode(settings.probe.cue))
-    room += max(settings.probe.max_tokens, replies.max_tokens if replies else 0)
-    context = min(max(len(task.prompt) for task in tasks) + budget + room, card.context)
-    prober = Prober(
-        recorder.vocabulary, card.family, settings.points, settings.probe, context, context
-    )
+    card, budget = subject.card, terms.budget
+    context = min(max(len(task.prompt) for task in tasks) + budget + room(terms), card.context)
 
     async def observe(
         workers: WorkerPool, worker: Worker, number: int
@@ -114,7 +100,7 @@ def _record(
     async def grade(_: int, observed: tuple[Trace, list[Observation]]) -> bytes:
         return _TRAJECTORY.dump_json(await recorder.trajectory(*observed))
 
-    observer = Observer(prober, frozenset(settings.signals), replies)
+    observer = Observer.of(terms, terms.signals, recorder.vocabulary, card.family, context)
     subject.fill(scratch, [str(task) for task in tasks], observe, grade, context, observer)
 
 
@@ -133,25 +119,11 @@ def _unseen(problems: Sequence[Problem], subject: Subject) -> list[Problem]:
 def _provenance(
     subject: Subject, problem_set: ProblemSet, settings: TrajectorySettings
 ) -> Provenance:
-    points, family = settings.points, subject.card.family
-    return Provenance(
-        model=subject.weights.location,
-        weights=subject.weights.fingerprint,
-        precision=subject.precision,
-        family=family.name,
-        switch=dict(family.switch),
-        system=family.system,
-        thinking_end=family.markers.end if family.markers else None,
-        instruction=problem_set.instruction,
-        marker=points.marker,
-        marker_tokens=points.every if points.marker == "tokens" else None,
-        cue=settings.probe.cue,
-        probe_tokens=settings.probe.max_tokens,
-        sampler=family.sampler,
-        budget=problem_set.max_tokens,
-        max_points=points.limit,
-        grader=problem_set.grader,
-        free_form=settings.free_form,
-        reply_tokens=settings.reply_tokens if settings.free_form else None,
-        signals=tuple(dict.fromkeys(("confidence", *settings.signals, "same_as_previous"))),
+    terms = subject.provenance(problem_set.instruction, problem_set.grader, problem_set.max_tokens)
+    return terms.model_copy(
+        update={
+            "free_form": settings.free_form,
+            "reply_tokens": settings.reply_tokens if settings.free_form else None,
+            "signals": tuple(dict.fromkeys(("confidence", *settings.signals, "same_as_previous"))),
+        }
     )

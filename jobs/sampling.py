@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Self, TypeVar
 
@@ -16,6 +16,8 @@ from confsft.observer import Observer
 from confsft.records import Precision
 from confsft.sampling_settings import ModelSettings
 from confsft.scratch import Scratch
+from confsft.serving.exits import EarlyExit
+from confsft.trajectories import Provenance, Reading
 from confsft.weights import Weights
 from jobs import ray_cluster
 from jobs.progress import Progress
@@ -41,15 +43,42 @@ class Subject:
         held = weights.describe(card.adapter) if card.adapter else base
         return cls(card, base, held, settings.precision or cpu_build.default_precision(), settings)
 
-    def engine_spec(self, context: int, observer: Observer | None) -> EngineSpec:
+    def engine_spec(self, context: int, readings: Collection[Reading]) -> EngineSpec:
+        context = self.settings.workers.vllm.get("max_model_len", context)
         return EngineSpec(
             base=self.base,
             precision=self.precision,
             context=min(context, self.card.context),
             tensor_parallel=self.settings.workers.tensor_parallel,
             adapter=self.card.lora,
-            inspects=bool(observer and observer.readings & {"eat", "hidden"}),
+            inspects="eat" in readings or "hidden" in readings,
             options=self.settings.workers.vllm,
+        )
+
+    def provenance(self, instruction: str, grader: str, budget: int) -> Provenance:
+        """The terms of trajectories recorded here, with confidence as their one signal."""
+        points, probe, family = (
+            self.settings.points,
+            self.settings.probe_for(grader),
+            self.card.family,
+        )
+        return Provenance(
+            model=self.weights.location,
+            weights=self.weights.fingerprint,
+            precision=self.precision,
+            family=family.name,
+            switch=dict(family.switch),
+            system=family.system,
+            thinking_end=family.markers.end if family.markers else None,
+            instruction=instruction,
+            marker=points.marker,
+            marker_tokens=points.every if points.marker == "tokens" else None,
+            cue=probe.cue,
+            probe_tokens=probe.max_tokens,
+            sampler=family.sampler,
+            budget=budget,
+            max_points=points.limit,
+            grader=grader,
         )
 
     def fill(
@@ -60,6 +89,7 @@ class Subject:
         finish: Callable[[int, _Result], Awaitable[bytes]],
         context: int,
         observer: Observer | None = None,
+        exits: Sequence[EarlyExit] = (),
     ) -> None:
         """Do `work` for each numbered item that is not in `scratch`, and `finish` it into there.
 
@@ -90,6 +120,7 @@ class Subject:
             placement = place(ray_cluster.nodes(), settings.workers, settings.placement, ranks=0)
             logger.info("Ray and vLLM log to %s", ray_cluster.logs())
             ray_cluster.require_visible([self.base.location, self.weights.location])
-            spec = self.engine_spec(context, observer)
-            workers = WorkerPool(spec, observer, settings.workers, placement)
+            observers = [observer] if observer else [each.observer for each in exits]
+            spec = self.engine_spec(context, [name for o in observers for name in o.readings])
+            workers = WorkerPool(spec, observer, settings.workers, placement, exits=exits)
             ray_cluster.run_to_end(job())

@@ -99,6 +99,8 @@ def sample_of(completion: Completion) -> Sample:
         completion.tokens,
         completion.thinking_tokens,
         completion.finished,
+        completion.probe_tokens,
+        completion.exit,
     )
 
 

@@ -72,10 +72,13 @@ def notes(everyone: Mapping[str, Results]) -> Iterator[str]:
         for key in ours:
             if key in theirs and ours[key] != theirs[key]:
                 yield f"{model} has {key} {theirs[key]!r}, where the base has {ours[key]!r}."
+        if other.evaluation and other.evaluation.rule:
+            yield f"{model} stops early, and its tokens include probes: {other.evaluation.rule}"
         if (
             base.evaluation
             and other.evaluation
             and base.evaluation.weights == other.evaluation.weights
+            and base.evaluation.rule == other.evaluation.rule
         ):
             yield f"{model} has the same weights as the base."
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, PositiveInt
 
@@ -31,6 +31,8 @@ class Completion(Settings):
     answer: str | None
     correct: bool | None  # None where the problem has no gold.
     timed_out: bool
+    probe_tokens: Count = 0  # A part of `tokens`, under a rule.
+    exit: Literal["answered", "abstained"] | None = None
 
 
 class Scores(Settings):
@@ -48,6 +50,9 @@ class Scores(Settings):
     mean_answer_tokens: float | None
     cut_off: float | None
     timed_out: int  # Completions, all counted as wrong.
+    mean_probe_tokens: float = 0
+    answered_early: float = 0
+    gave_up: float = 0
 
     @property
     def accuracy(self) -> float | None:
@@ -72,6 +77,7 @@ class Evaluation(Settings):
     sampler: Sampler
     samples: PositiveInt  # Of each problem.
     seed: int
+    rule: str | None = None  # What stopped the thinking early.
     benchmarks: tuple[Benchmark, ...] = Field(min_length=1)
 
 

@@ -20,6 +20,8 @@ class Sample:
     tokens: int | None = None
     thinking_tokens: int | None = None
     finished: bool | None = None
+    probe_tokens: int = 0
+    exit: str | None = None
 
 
 @dataclass(slots=True)
@@ -58,6 +60,7 @@ def score(questions: Sequence[Question]) -> Scores:
     fewest = min(map(len, graded), default=0)
     ks = sorted({min(2**power, fewest) for power in range(fewest.bit_length() + 1)} - {0})
     tokens, thinking = mean(lambda s: s.tokens), mean(lambda s: s.thinking_tokens)
+    probes = mean(lambda s: s.probe_tokens) or 0
     return Scores(
         problems=len(questions),
         graded_problems=len(graded),
@@ -65,9 +68,14 @@ def score(questions: Sequence[Question]) -> Scores:
         pass_at={k: fmean(pass_at_k(len(v), sum(v), k) for v in graded) for k in ks},
         mean_tokens=tokens,
         mean_thinking_tokens=thinking,
-        mean_answer_tokens=None if tokens is None or thinking is None else tokens - thinking,
+        mean_answer_tokens=None
+        if tokens is None or thinking is None
+        else tokens - thinking - probes,
         cut_off=mean(lambda s: None if s.finished is None else not s.finished),
         timed_out=sum(sample.timed_out for question in questions for sample in question.samples),
+        mean_probe_tokens=probes,
+        answered_early=mean(lambda s: s.exit == "answered") or 0,
+        gave_up=mean(lambda s: s.exit == "abstained") or 0,
     )
 
 
@@ -97,4 +105,12 @@ def scores_table(evaluation: Evaluation) -> str:
         ]
         for name, scores in scored.items()
     ]
+    if evaluation.rule:
+        header += ["Probes", "Answered early", "Gave up"]
+        for row, each in zip(rows, scored.values(), strict=True):
+            row += [
+                whole(each.mean_probe_tokens),
+                percent(each.answered_early),
+                percent(each.gave_up),
+            ]
     return aligned([header, *rows], labels=1)

@@ -4,6 +4,7 @@ from confsft.errors import UserError
 from confsft.stopping.calibration import choose_rule, problems_needed
 from confsft.stopping.goal import Goal
 from confsft.stopping.losses import LOSSES
+from confsft.stopping.performance import measure
 from confsft.stopping.rule import Guarantee, Rule
 from confsft.stopping.signals import signal_names
 from confsft.stopping.table import Table, first_ungraded, has_answer
@@ -21,7 +22,10 @@ def table_for(file: TrajectoryFile, goal: Goal) -> Table:
                 f"{file.where(index)} has {len(trace.probes)} probes, but serving would stop at "
                 f"the first line's max_points, {file.provenance.max_points}. Correct one of them."
             )
-    table = Table.of(file, compare_answers=goal.compares_answers)
+    # A server compares the live rate of changed answers with calibration's.
+    verdicts = (probe.same_as_final for trace in file.trajectories for probe in trace.probes)
+    servable = file.provenance is not None and None not in verdicts
+    table = Table.of(file, compare_answers=goal.compares_answers or servable)
     if goal.needs_golds and table.final_right is not None and not table.final_right.any():
         raise UserError(
             f"No completion in {file.source} is marked correct, so there is no accuracy to keep. "
@@ -71,6 +75,9 @@ def certify(file: TrajectoryFile, table: Table, goal: Goal, fit_on: Table | None
         goal=goal,
         problems=table.problems,
         problems_needed=needed,
+        changed_answers=None
+        if table.unchanged is None
+        else min(measure(rule, table).risks["changed-answer"], 1),
     )
     return rule.model_copy(
         update={"guarantee": guarantee, "provenance": file.provenance, "free_form": file.free_form}

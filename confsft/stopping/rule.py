@@ -41,6 +41,7 @@ class Guarantee(Settings):
     goal: Goal
     problems: int
     problems_needed: int | None = None  # An estimate, where nothing passed and more would help.
+    changed_answers: Share | None = None  # Their rate on these problems, where it was recorded.
 
 
 class Rule(Settings):

@@ -9,6 +9,12 @@ Overrides = Annotated[
         metavar="[KEY=VALUE ...]", help="Settings, such as samples=4.", show_default=False
     ),
 ]
+RuleOption = Annotated[
+    str | None,
+    typer.Option(
+        "--rule", metavar="RULE", help="Stop early by a rule file, or `deer[:THRESHOLD]`."
+    ),
+]
 SOURCE_HELP = (
     "A benchmark such as aime2025, a file, or a mapping such as '{path: gsm8k, limit: 50}'."
 )
@@ -21,6 +27,7 @@ def command(
     ],
     out: Annotated[str, typer.Option(metavar="DIR", help="A folder or a URI.")],
     overrides: Overrides = None,
+    rule: RuleOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Sample a model on benchmarks, and grade it."""
@@ -33,5 +40,5 @@ def command(
     from confsft.evaluation import scores_table
     from jobs.evaluate import evaluate
 
-    evaluation = evaluate(model, sources, out, settings)
+    evaluation = evaluate(model, sources, out, settings, rule)
     print(evaluation.model_dump_json(indent=2) if as_json else scores_table(evaluation))

@@ -7,12 +7,13 @@ additionalProperties: false
 required: [apiVersion, kind, metadata, spec]
 properties:
   apiVersion: {const: ray.io/v1}
-  kind: {enum: [RayCluster, RayJob]}
+  kind: {enum: [RayCluster, RayJob, RayService]}
   metadata: {$ref: "kubernetes#/$defs/io.k8s.apimachinery.pkg.apis.meta.v1.ObjectMeta"}
   spec: true
-if: {properties: {kind: {const: RayJob}}}
-then: {properties: {spec: {$ref: "#/$defs/RayJobSpec"}}}
-else: {properties: {spec: {$ref: "#/$defs/RayClusterSpec"}}}
+oneOf:
+  - properties: {kind: {const: RayCluster}, spec: {$ref: "#/$defs/RayClusterSpec"}}
+  - properties: {kind: {const: RayJob}, spec: {$ref: "#/$defs/RayJobSpec"}}
+  - properties: {kind: {const: RayService}, spec: {$ref: "#/$defs/RayServiceSpec"}}
 
 $defs:
   Strings: {type: object, additionalProperties: {type: string}}
@@ -27,6 +28,13 @@ $defs:
       shutdownAfterJobFinishes: {type: boolean}
       ttlSecondsAfterFinished: {type: integer}
       rayClusterSpec: {$ref: "#/$defs/RayClusterSpec"}
+
+  RayServiceSpec:
+    type: object
+    additionalProperties: false
+    properties:
+      serveConfigV2: {type: string}
+      rayClusterConfig: {$ref: "#/$defs/RayClusterSpec"}
 
   RayClusterSpec:
     type: object

@@ -29,7 +29,7 @@ from jobs.recipe_files import load_recipe, split_arguments
 
 CLUSTER = Path(__file__).parents[2] / "cluster"
 TOOLS = Path(sys.executable).parent
-KUBERAY = ["raycluster.yaml", "rayjob.yaml"]
+KUBERAY = ["raycluster.yaml", "rayjob.yaml", "rayservice.yaml"]
 
 
 def read(name):
@@ -38,7 +38,7 @@ def read(name):
 
 def cluster_spec(name):
     spec = read(name)["spec"]
-    return spec.get("rayClusterSpec", spec)
+    return spec.get("rayClusterSpec") or spec.get("rayClusterConfig") or spec
 
 
 def autoscaler_config(name):
@@ -151,13 +151,13 @@ def test_kuberay_keeps_the_token_on_and_reporting_off(name):
 
 
 def test_the_jobs_cluster_differs_only_in_letting_the_operator_reach_it():
-    standing, job = map(cluster_spec, KUBERAY)
+    standing, job = map(cluster_spec, KUBERAY[:2])
     hosts = [s["headGroupSpec"]["rayStartParams"].pop("dashboard-host") for s in (standing, job)]
     assert hosts == ["127.0.0.1", "0.0.0.0"]
     assert standing == job
 
 
-@pytest.mark.parametrize("name", ["aws.yaml", *KUBERAY])
+@pytest.mark.parametrize("name", ["aws.yaml", *KUBERAY[:2]])
 def test_the_job_gets_a_trainer_node_and_may_fill_the_rollout_nodes(name):
     command = shlex.split(read("rayjob.yaml")["spec"]["entrypoint"])
     recipe = load_recipe(*split_arguments(command[2:]))

@@ -1,0 +1,1 @@
+"""A rule applied to a model as it writes. See docs/serving.md."""
