@@ -1,143 +1,150 @@
-"""Time a forward and backward pass over one trace's examples: as a tree, and one by one.
+"""The time and memory of a training pass over a tree, against one over its trunk alone.
 
     python -m benchmarks.tree_step
-    python -m benchmarks.tree_step --device cuda --precision bfloat16 --layers 36 --hidden 2560 \
-        --intermediate 9728 --heads 32 --key-heads 8 --head-size 128 --vocabulary 151936
+    python -m benchmarks.tree_step --device cuda
 
-Needs only torch and transformers. The separate examples get stock transformers at its best: fused
-causal attention with no mask, no padding, and logits only at the label. The optimizer's step,
-which is the same for both, is left out.
+Needs only torch and transformers. A CPU runs a small model in fp32. A GPU runs Qwen3-4B's shape in
+bf16, and also times whole updates, as a tree and as separate examples.
 """
 
 import argparse
+import gc
 import json
-import statistics
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch.profiler import profile
 
-from confsft.records import Tail, Tree
+from benchmarks.measure import Measure, interleaved, ratios
+from benchmarks.tree_work import QWEN3_4B, Shape, counted_flops, random_model, random_tree
+from confsft.records import Tree
+from trainers.layers import compile_layers, recompute_only_as_needed
 from trainers.objective import label_loss
-from trainers.tree_attention import TREE_ATTENTION
-from trainers.tree_batch import TreeBatch
+from trainers.tree_batch import TreeBatch, laid_out_length, separate
 
 # isort: split
 # After `trainers`, which mends the imports of the CPU build.
-from transformers import PreTrainedModel, Qwen3Config, Qwen3ForCausalLM
+from transformers import Adafactor, PreTrainedModel
 
-LABEL_TOKENS = 3
-
-
-def parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    sizes = {
-        "length": 8192,
-        "points": 32,
-        "tail": 30,
-        "layers": 2,
-        "hidden": 256,
-        "intermediate": 768,
-        "heads": 4,
-        "key-heads": 2,
-        "head-size": 64,
-        "vocabulary": 4096,
-        "repeats": 3,
-    }
-    for name, default in sizes.items():
-        parser.add_argument(f"--{name}", type=int, default=default, help="default: %(default)s")
-    parser.add_argument("--device", type=torch.device, default="cpu")
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    parser.add_argument("--checkpointing", action="store_true")
-    return parser.parse_args()
+# Each of its matrix products is about a 64th of that in a layer of Qwen3-4B.
+SMALL = Shape(1, 320, 1216, 2, 2, 32, 4096)
+LENGTHS = {"8K": 8192, "16K": 16_384}
+WINDOW = 128
+REPEATS = 3
+H100_FLOPS = 989e12  # Dense bf16, by NVIDIA's data sheet.
 
 
-def random_model(options: argparse.Namespace) -> PreTrainedModel:
-    torch.manual_seed(0)
-    config = Qwen3Config(
-        num_hidden_layers=options.layers,
-        hidden_size=options.hidden,
-        intermediate_size=options.intermediate,
-        num_attention_heads=options.heads,
-        num_key_value_heads=options.key_heads,
-        head_dim=options.head_size,
-        vocab_size=options.vocabulary,
-        tie_word_embeddings=True,
-    )
-    with options.device:
-        model = Qwen3ForCausalLM(config)
-    if options.checkpointing:
-        model.gradient_checkpointing_enable()
-    return model
+def measures(device: torch.device) -> list[Measure]:
+    gpu = device.type == "cuda"
+    dense = QWEN3_4B if gpu else SMALL
+    windowed = replace(dense, window=WINDOW, layers=max(2, dense.layers))
+    found = []
+    for shape in (dense, windowed):
+        model = random_model(shape, device)
+        if gpu:
+            compile_layers(model)
+        for label in LENGTHS:
+            found += _against_the_trunk(model, shape, label)
+        if gpu and shape is dense:
+            recompute_only_as_needed(model)
+            found += _whole_updates(model, shape)
+        del model
+        gc.collect()
+    return found
 
 
-def random_tree(options: argparse.Namespace) -> Tree:
-    """Evenly spaced points, the last at the end of the trace."""
-    random = np.random.default_rng(0)
-    tokens = random.integers(options.vocabulary, size=(options.points, options.tail)).tolist()
-    tails = tuple(
-        Tail(options.length * point // options.points, tuple(tail), LABEL_TOKENS)
-        for point, tail in enumerate(tokens, start=1)
-    )
-    return Tree(random.integers(options.vocabulary, size=options.length, dtype=np.int32), tails)
+def _against_the_trunk(model: PreTrainedModel, shape: Shape, label: str) -> list[Measure]:
+    """Every layer is checkpointed, so memory is what a pass needs, not what it is free to use."""
+    tree = random_tree(shape, LENGTHS[label])
+    trunk = separate(tree)[-1]
+    ways = {"tree": partial(_passes, model, [tree]), "trunk": partial(_passes, model, [trunk])}
+    peaks = {name: _peak_bytes(model, way) for name, way in ways.items()}  # This warms up too.
+    seconds = interleaved({n: partial(_seconds, model, way) for n, way in ways.items()}, REPEATS)
+    flops = counted_flops(shape, tree) / counted_flops(shape, trunk)
+    times = [ratio / flops for ratio in ratios(seconds["tree"], seconds["trunk"])]
+    name = f"Tree step at {label}{' with windows and sinks' if shape.window else ''}"
+    return [
+        Measure(
+            f"{name}: time over FLOPs, to the trunk's", times, most=1.2 if shape.window else 1.05
+        ),
+        Measure(f"{name}: peak memory, to the trunk's", [peaks["tree"] / peaks["trunk"]], most=1.2),
+    ]
 
 
-def as_tree(model: PreTrainedModel, tree: Tree) -> list[Callable[[], Tensor]]:
-    model.set_attn_implementation(TREE_ATTENTION)
-    return [lambda: label_loss(model, TreeBatch(tree, model.device))]
+def _whole_updates(model: PreTrainedModel, shape: Shape) -> list[Measure]:
+    optimizer = Adafactor(model.parameters(), 1e-6, scale_parameter=False, relative_step=False)
+
+    def update(trees: Sequence[Tree]) -> None:
+        _passes(model, trees)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+
+    found = []
+    for label, length in LENGTHS.items():
+        tree = random_tree(shape, length)
+        ways = {"tree": partial(update, [tree])}
+        if length == max(LENGTHS.values()):
+            ways["separate"] = partial(update, separate(tree))
+        ways["tree"]()
+        peak = _peak_bytes(model, ways["tree"])
+        seconds = interleaved({n: partial(_seconds, model, w) for n, w in ways.items()}, REPEATS)
+        rates = [1 / elapsed for elapsed in seconds["tree"]]
+        share = counted_flops(shape, tree) / H100_FLOPS
+        name = f"Update at {label}"
+        found += [
+            Measure(f"{name}: tokens a second", [laid_out_length(tree) * rate for rate in rates]),
+            Measure(f"{name}: share of an H100's peak FLOPs", [share * rate for rate in rates]),
+            Measure(f"{name}: peak GiB", [peak / 2**30]),
+        ]
+        if "separate" in ways:
+            speeds = ratios(seconds["separate"], seconds["tree"])
+            found.append(Measure(f"{name}: speed, to separate examples", speeds))
+    return found
 
 
-def one_by_one(model: PreTrainedModel, tree: Tree) -> list[Callable[[], Tensor]]:
-    def loss(tail: Tail) -> Tensor:
-        ids = torch.tensor([*tree.trunk[: tail.start].tolist(), *tail.tokens], device=model.device)
-        logits = model(ids[None, :-1], logits_to_keep=tail.labelled, use_cache=False).logits
-        return functional.cross_entropy(logits[0].float(), ids[-tail.labelled :], reduction="sum")
-
-    model.set_attn_implementation("sdpa")
-    return [partial(loss, tail) for tail in tree.tails]
-
-
-def timed(
-    model: PreTrainedModel, passes: list[Callable[[], Tensor]], precision: str
-) -> tuple[float, float]:
-    """The seconds that the passes take, and their summed loss."""
-    model.zero_grad()
-    total = torch.zeros((), device=model.device)
-    total.item()  # Reading a value waits for the device.
-    started = time.perf_counter()
-    for forward in passes:
-        with torch.autocast(model.device.type, torch.bfloat16, precision == "bfloat16"):
-            loss = forward()
+def _passes(model: PreTrainedModel, trees: Sequence[Tree]) -> None:
+    gpu = model.device.type == "cuda"
+    for tree in trees:
+        with torch.autocast(model.device.type, torch.bfloat16, gpu, cache_enabled=False):
+            loss = label_loss(model, TreeBatch(tree, model.device))
         loss.backward()
-        total += loss.detach()
-    summed = total.item()
-    return time.perf_counter() - started, summed
+
+
+def _seconds(model: PreTrainedModel, work: Callable[[], None]) -> float:
+    wait = torch.get_device_module(model.device).synchronize
+    model.zero_grad()
+    wait()
+    started = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - started
+
+
+def _peak_bytes(model: PreTrainedModel, work: Callable[[], None]) -> int:
+    """The most that tensors hold at once, with the weights."""
+    model.zero_grad()
+    if model.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        work()
+        return torch.cuda.max_memory_allocated()
+    with profile(profile_memory=True) as run:
+        work()
+    events = sorted(run.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    changes = (event.nbytes() for event in events if event.name() == "[memory]")
+    return int(model.get_memory_footprint() + max(accumulate(changes)))
 
 
 def main() -> None:
-    options = parse()
-    model, tree = random_model(options), random_tree(options)
-    ways = {"tree": as_tree, "separate": one_by_one}
-    for way in ways.values():  # Warm up with the tree, and with the longest example.
-        timed(model, way(model, tree)[-1:], options.precision)
-
-    seconds: dict[str, list[float]] = {name: [] for name in ways}
-    losses = {}
-    for _ in range(options.repeats):
-        for name, way in ways.items():
-            elapsed, losses[name] = timed(model, way(model, tree), options.precision)
-            seconds[name].append(round(elapsed, 3))
-            print(f"{name}: {elapsed:.2f} s", file=sys.stderr)
-    ratios = [round(s / t, 2) for s, t in zip(seconds["separate"], seconds["tree"], strict=True)]
-    result = {"speed_up": statistics.median(ratios), "ratios": ratios, "seconds": seconds}
-    print(json.dumps(result | {"losses": losses, "threads": torch.get_num_threads()}))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    found = measures(torch.device(parser.parse_args().device))
+    print(json.dumps([measure.row() for measure in found], indent=2))
 
 
 if __name__ == "__main__":

@@ -38,18 +38,14 @@ class Shape:
         return tokens * self.layers * self.cached * _BYTES[precision]
 
     def rank_bytes(self, settings: TrainerSettings, tokens: int, precision: Precision) -> int:
+        """What a rank needs. On a GPU it also uses free memory, to recompute fewer layers."""
         layer = 2 * _BYTES[precision] * tokens * (3 * self.intermediate + 6 * self.hidden)
         activations = layer * self.layers // 2
         if settings.gradient_checkpointing:
             activations = layer + 4 * tokens * self.hidden * self.layers
         if settings.lora:
             return self.model_bytes(precision) + activations
-        # Each ZeRO stage shards one more of these over the ranks.
-        parts = [_moments(settings), 1, 1]  # Optimizer state, gradients, weights.
-        copies = sum(parts[: settings.zero_stage]) / settings.ranks + sum(
-            parts[settings.zero_stage :]
-        )
-        return int(4 * self.parameters * copies) + activations
+        return int(4 * self.parameters * _copies(settings)) + activations
 
     def disk_bytes(self, settings: TrainerSettings, rounds: int, precision: Precision) -> int:
         """Every round's export, and the trainer's state of two rounds."""
@@ -63,6 +59,16 @@ class Shape:
 
 
 _BYTES = {"float32": 4, "bfloat16": 2}
+
+
+def _copies(settings: TrainerSettings) -> float:
+    """Fp32 copies of the model on one rank."""
+    stage, optimizer = settings.zero_stage, _moments(settings)
+    if stage:
+        # ZeRO steps on a copy of its shard. Adafactor then makes two temporaries of that size.
+        optimizer += 3 if settings.optimizer == "adafactor" else 1
+    parts = [optimizer, 1, 1]  # With gradients and weights. Each stage shards one more.
+    return sum(parts[:stage]) / settings.ranks + sum(parts[stage:])
 
 
 def _moments(settings: TrainerSettings) -> int:

@@ -8,10 +8,10 @@ import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config, PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from confsft.errors import UserError
 from confsft.trainer_settings import Lora
+from trainers.layers import checkpoint_layers as checkpoint_layers
 
 
 def load_model(folder: Path, dtype: torch.dtype, *, frozen: bool) -> PreTrainedModel:
@@ -81,12 +81,3 @@ def add_adapter(model: PreTrainedModel, lora: Lora) -> PeftModel:
         task_type="CAUSAL_LM",
     )
     return get_peft_model(model, config)
-
-
-def checkpoint_layers(model: PreTrainedModel) -> None:
-    """Recompute each layer in the backward pass. Dropout stays off, as it is when sampling."""
-    # Reentrant checkpointing would cut the gradient of keys and values that layers share.
-    model.gradient_checkpointing_enable({"use_reentrant": False})
-    model.disable_input_require_grads()
-    for module in model.modules():
-        module.training = isinstance(module, GradientCheckpointingLayer)

@@ -1,10 +1,5 @@
-"""Attention over a tree batch, from stock fused kernels, as a transformers attention function.
+"""Attention over a tree batch, from stock fused kernels, as a transformers attention function."""
 
-The trunk takes one causal call. Everything else goes in blocks, each against only the keys that
-it can see, so no mask is ever trunk by trunk.
-"""
-
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,45 +10,33 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from trainers.tree_batch import TreeBatch
+from trainers.tree_plan import Call, Plan, full_plan, window_plan
 
 TREE_ATTENTION = "tree"
 
-# The math kernel needs quadratic memory, so falling back to it must raise. cuDNN builds a plan
-# for every new shape, and every trace has a new length.
-_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
-_ALIGNMENT = 8  # CUDA's kernels want head sizes and mask rows in multiples of this.
-
-
-@dataclass(frozen=True, slots=True)
-class _Plan:
-    keys: Tensor  # Every block's keys, end to end.
-    masks: list[Tensor]  # Additive, [1, 1, tokens * query heads per key head, keys].
+# Fastest first. The math kernel needs quadratic memory, so falling back to it must raise.
+_KERNELS = [SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+_ALIGNMENT = 8  # CUDA's kernels want head sizes in multiples of this.
 
 
 class Masks:
-    """A batch's masks, made once for each kind of layer and shared by all layers of that kind."""
+    """A batch's plans, made once for each kind of layer and shared by all layers of that kind."""
 
     def __init__(self, batch: TreeBatch) -> None:
-        self.batch = batch
-        self._plans: dict[tuple[int | None, int, bool, torch.dtype], _Plan] = {}
+        self._batch = batch
+        self._plans: dict[tuple[int | None, bool, torch.dtype], Plan] = {}
 
-    def plan(self, window: int | None, group: int, sink: bool, dtype: torch.dtype) -> _Plan:
-        kind = (window, group, sink, dtype)
+    def plan(self, window: int | None, sink: bool, dtype: torch.dtype) -> Plan:
+        batch, kind = self._batch, (window, sink, dtype)
         if kind not in self._plans:
-            keys, masks = [], []
-            for block in self.batch.blocks(window):
-                seen, visible = block.keys, block.visible
-                if sink:
-                    seen = functional.pad(seen + 1, (1, 0))
-                    visible = functional.pad(visible, (1, 0), value=True)
-                padding = (0, -len(seen) % _ALIGNMENT)
-                mask = torch.where(functional.pad(visible, padding), 0.0, -torch.inf).to(dtype)
-                keys.append(functional.pad(seen, padding))
-                masks.append(mask.repeat_interleave(group, dim=0)[None, None])
-            self._plans[kind] = _Plan(torch.cat(keys), masks)
+            if window and window < batch.longest_example:
+                self._plans[kind] = window_plan(batch, window, sink, dtype)
+            else:
+                self._plans[kind] = full_plan(batch, sink, dtype)
         return self._plans[kind]
 
 
+@torch.compiler.disable  # Its plan differs for every tree.
 def tree_attention(
     module: nn.Module,
     query: Tensor,
@@ -76,25 +59,24 @@ def tree_attention(
     if value.shape[-1] != query.shape[-1]:
         raise NotImplementedError("its values and queries differ in size")
 
-    batch, size, device = tree_masks.batch, query.shape[-1], query.device.type
+    size, device = query.shape[-1], query.device.type
     scale = size**-0.5 if scaling is None else scaling
     dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else query.dtype
-    query, key, value = (states[0].transpose(0, 1).to(dtype) for states in (query, key, value))
-    sink = s_aux is not None
+    query, key, value = (
+        states.squeeze(0).transpose(0, 1).to(dtype) for states in (query, key, value)
+    )
     if s_aux is not None:
         query, key, value = _add_sink(query, key, value, s_aux / scale)
-    window = sliding_window if sliding_window and sliding_window < batch.longest_example else None
-    causal = 0 if window else batch.trunk_length
-
-    outputs = []
-    trunk, rest = query.split([causal, len(query) - causal])
-    with sdpa_kernel(_KERNELS):
-        if len(trunk):
-            outputs.append(_causal(trunk, key[: sink + causal], value[: sink + causal], scale))
-        if len(rest):
-            plan = tree_masks.plan(window, query.shape[1] // key.shape[1], sink, dtype)
-            outputs += _masked(rest, key, value, plan, scale)
-    return torch.cat(outputs)[None, ..., :size], None
+    plan = tree_masks.plan(sliding_window, s_aux is not None, dtype)
+    key, value = key.index_select(0, plan.keys), value.index_select(0, plan.keys)
+    queries = query.split([call.tokens for call in plan.calls])
+    with sdpa_kernel(_KERNELS, set_priority=True):
+        outputs = [
+            _attend(own, key[call.keys], value[call.keys], call, scale)
+            for own, call in zip(queries, plan.calls, strict=True)
+        ]
+    # Never a view: compiled code after this would be specialised to what lies under it.
+    return torch.cat([output[None, ..., :size] for output in outputs], dim=1), None
 
 
 def _add_sink(query: Tensor, key: Tensor, value: Tensor, sinks: Tensor) -> tuple[Tensor, ...]:
@@ -110,47 +92,28 @@ def _add_sink(query: Tensor, key: Tensor, value: Tensor, sinks: Tensor) -> tuple
     return query, key, value
 
 
-def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-    """Attend causally, in [tokens, heads, size]. Keys beyond the queries' count come first."""
-    extra = len(key) - len(query)
-    if extra:
-        query = functional.pad(query, (0, 0, 0, 0, extra, 0))
-    query, key, value = (states.transpose(0, 1)[None] for states in (query, key, value))
-    grouped = _kernel_takes_groups(query, key, value)
+def _attend(query: Tensor, key: Tensor, value: Tensor, call: Call, scale: float) -> Tensor:
+    """Make one call, in [tokens, heads, size]."""
+    mask, end = call.mask, call.skipped + call.tokens
+    blocks, rows = (1, len(key)) if mask is None else (len(mask), mask.shape[2])
+    query = functional.pad(query, (0, 0, 0, 0, call.skipped, blocks * rows - end))
+    query, key, value = (s.unflatten(0, (blocks, -1)).transpose(1, 2) for s in (query, key, value))
+    grouped = _kernel_takes_groups(query, key, value, mask)
     if not grouped:
         group = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     output = functional.scaled_dot_product_attention(
-        query, key, value, is_causal=True, scale=scale, enable_gqa=grouped
+        query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
     )
-    return output[0].transpose(0, 1)[extra:]
+    return output.transpose(1, 2).flatten(0, 1)[call.skipped : end]
 
 
-def _kernel_takes_groups(query: Tensor, key: Tensor, value: Tensor) -> bool:
-    """On CUDA, fp32 and heads over 256 wide need the memory-efficient kernel, which does not."""
-    return not query.is_cuda or cuda.can_use_flash_attention(
-        cuda.SDPAParams(query, key, value, None, 0.0, True, True)
-    )
-
-
-def _masked(query: Tensor, key: Tensor, value: Tensor, plan: _Plan, scale: float) -> list[Tensor]:
-    """Attend block by block, in [tokens, heads, size]."""
-    _, heads, size = query.shape
-    key_heads = key.shape[1]
-    # CUDA's masked kernel has no groups. Heads that share a key become rows, so none is repeated.
-    rows = query.unflatten(1, (key_heads, -1)).transpose(0, 1).reshape(1, key_heads, -1, size)
-    # One gather and a split: a gather for each block would give each a gradient of full length.
-    counts = [mask.shape[3] for mask in plan.masks]
-    keys, values = (states.index_select(0, plan.keys).split(counts) for states in (key, value))
-    queries = rows.split([mask.shape[2] for mask in plan.masks], dim=2)
-    outputs = []
-    for q, k, v, mask in zip(queries, keys, values, plan.masks, strict=True):
-        output = functional.scaled_dot_product_attention(
-            q, k.transpose(0, 1)[None], v.transpose(0, 1)[None], attn_mask=mask, scale=scale
-        )
-        by_token = output[0].unflatten(1, (-1, heads // key_heads)).transpose(0, 1)
-        outputs.append(by_token.flatten(1, 2))
-    return outputs
+def _kernel_takes_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """On CUDA, fp32 and the widest heads need the memory-efficient kernel, which does not."""
+    if not query.is_cuda:
+        return True
+    call = cuda.SDPAParams(query, key, value, mask, 0.0, mask is None, True)
+    return cuda.can_use_cudnn_attention(call) or cuda.can_use_flash_attention(call)
 
 
 AttentionInterface.register(TREE_ATTENTION, tree_attention)

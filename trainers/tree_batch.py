@@ -1,25 +1,9 @@
 """A tree laid out as one row of tokens, with what each token may attend to."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-
 import torch
 from torch import Tensor
 
 from confsft.records import Tree
-
-# Tokens that share one masked attention call. Fewer waste less work on masked keys; more fill a
-# kernel better and gather fewer copies of the keys.
-BLOCK_TOKENS = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Block:
-    """Consecutive tokens, the keys that any of them sees, and which token sees which."""
-
-    keys: Tensor
-    visible: Tensor  # [tokens, keys]
 
 
 class TreeBatch:
@@ -61,29 +45,22 @@ class TreeBatch:
         self._own_from = torch.tensor(own_from, device=device)
         self._trunk_seen = torch.tensor(trunk_seen, device=device)
 
-    def blocks(self, window: int | None) -> Iterator[Block]:
-        """Cover, in order, the tokens that plain causal attention cannot serve.
-
-        Those are the tails' tokens, and under a window the trunk's as well.
-        """
-        length = len(self.tokens)
-        trunk = range(0, self.trunk_length if window else 0, BLOCK_TOKENS)
-        tails = range(self.trunk_length, length, BLOCK_TOKENS)
-        for begin, end in pairwise([*trunk, *tails, length]):
-            yield self._block(slice(begin, end), window or self.longest_example)
-
-    def _block(self, span: slice, window: int) -> Block:
+    def keys_near(self, span: slice, window: int | None = None) -> Tensor:
+        """Rows that include all that the tokens in `span` see, found without comparing pairs."""
         keys = torch.arange(span.stop, device=self.tokens.device)
-        queries = keys[span, None]
-        own_from, trunk_seen = self._own_from[span, None], self._trunk_seen[span, None]
-        oldest = self.positions[span, None] - window + 1
-        # Narrowing first keeps the work for a windowed trunk linear in its length.
-        near = (keys >= own_from.min()) | (keys < trunk_seen.max())
-        keys = keys[near & (self.positions[: span.stop] >= oldest.min())]
-        ancestors = (keys < trunk_seen) | ((keys >= own_from) & (keys <= queries))
-        visible = ancestors & (self.positions[keys] >= oldest)
-        seen = visible.any(0)
-        return Block(keys[seen], visible[:, seen])
+        near = (keys >= self._own_from[span].min()) | (keys < self._trunk_seen[span].max())
+        if window:
+            near &= self.positions[: span.stop] > self.positions[span].min() - window
+        return keys[near]
+
+    def visible(self, span: slice, keys: Tensor, window: int | None = None) -> Tensor:
+        """Which of the rows `keys` each token in `span` sees, as [tokens, keys]."""
+        queries = torch.arange(span.start, span.stop, device=keys.device)[:, None]
+        own = (keys >= self._own_from[span, None]) & (keys <= queries)
+        visible = own | (keys < self._trunk_seen[span, None])
+        if window:
+            visible &= self.positions[keys] > self.positions[span, None] - window
+        return visible
 
 
 def laid_out_length(tree: Tree) -> int:
@@ -93,7 +70,7 @@ def laid_out_length(tree: Tree) -> int:
 
 def separate(tree: Tree) -> list[Tree]:
     """Each of the tree's examples as a plain sequence."""
-    return [Tree(tree.trunk, (tail,)) for tail in tree.tails]
+    return [Tree(tree.trunk, (tail,), tree.advantage) for tail in tree.tails]
 
 
 def _validate(tree: Tree) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from confsft.records import Tail, Tree
+from trainers.layers import layers_of
 from trainers.objective import label_logits
 from trainers.tree_attention import TREE_ATTENTION
 from trainers.tree_batch import TreeBatch, separate
@@ -71,7 +71,7 @@ def _trial_tree(config: PreTrainedConfig) -> Tree:
 def _in_float32(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Run the model on `device` in fp32, a layer at a time: the whole of it may not fit."""
     stored = {tensor: tensor.data for tensor in _tensors(model)}
-    layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
+    layers = layers_of(model)
 
     def widen(tensors: set[Tensor]) -> None:
         for tensor in tensors:

@@ -9,10 +9,11 @@ import torch
 from deepspeed import DeepSpeedEngine
 from deepspeed.runtime.zero.parameter_offload import FWD_MODULE_STACK
 from torch import Tensor, nn
-from transformers import Adafactor
+from transformers import Adafactor, PreTrainedModel
 
 from confsft import cpu_build
 from confsft.trainer_settings import TrainerSettings
+from trainers.layers import compile_layers, recompute_only_as_needed
 
 # DeepSpeed's defaults are ten times these, which in fp32 is 2 GB a buffer.
 _BUCKETS = {"reduce_bucket_size": 50_000_000, "allgather_bucket_size": 50_000_000}
@@ -28,10 +29,17 @@ def start_engine(
     if settings.zero_stage == 3:
         # Shard tensor by tensor. The engine would first put the whole model on the device.
         deepspeed.zero.Init(module=module, config_dict_or_path=config, dtype=torch.float32)
+    elif device.type == "cuda":
+        # Stage 3 gathers weights in hooks, which must run uncompiled, and alike on every rank.
+        model = next(part for part in module.modules() if isinstance(part, PreTrainedModel))
+        compile_layers(model)
+        recompute_only_as_needed(model)
     module.to(device)
     engine, *_ = deepspeed.initialize(
         model=module, optimizer=_optimizer(module, settings), config=config
     )
+    if settings.zero_stage == 0 and torch.distributed.get_world_size() == 1:
+        engine.enable_backward_allreduce = False  # It would copy every gradient there and back.
     return engine
 
 

@@ -5,6 +5,8 @@ import torch
 
 from confsft.records import Tail, Tree
 
+DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
+
 
 def random_tree(seed, length=100, tails=5):
     """Tails in no order and of uneven size, over ids that are no tiny model's special tokens."""
@@ -24,10 +26,18 @@ def plain_loss(model, trees):
     for tree in trees:
         for tail in tree.tails:
             ids = torch.tensor([*tree.trunk[: tail.start].tolist(), *tail.tokens])
+            ids = ids.to(model.device)
             log_probs = model(input_ids=ids[None]).logits[0, :-1].log_softmax(-1)
             losses.append(-log_probs.gather(1, ids[1:, None])[-tail.labelled :].sum())
     return torch.stack(losses).mean()
 
 
+def gradients(model):
+    """Take them off the model."""
+    found = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    model.zero_grad()
+    return found
+
+
 def distance(found, expected):
-    return float((found - expected).norm() / expected.norm())
+    return ((found - expected).norm() / expected.norm()).item()

@@ -24,13 +24,13 @@ from trainers.learner import Learner
 from trainers.pretrained import load_model
 
 pytestmark = [
-    pytest.mark.usefixtures("one_thread"),
+    pytest.mark.usefixtures("one_thread", "uncompiled"),
     pytest.mark.filterwarnings("ignore:.*torch.distributed.*deprecated:FutureWarning"),
 ]
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_rank(tmp_path_factory):
+def one_rank(tmp_path_factory, device):
     with pytest.MonkeyPatch.context() as patch:
         environment = {
             "RANK": "0",
@@ -44,18 +44,19 @@ def one_rank(tmp_path_factory):
         patch.setattr(deepspeed.comm.comm, "cdb", None)
         patch.setattr(deepspeed.utils.groups, "_WORLD_GROUP", None)
         store = f"file://{tmp_path_factory.mktemp('group')}/rendezvous"
-        torch.distributed.init_process_group("gloo", init_method=store, rank=0, world_size=1)
+        backend = torch.distributed.get_default_backend_for_device(device)
+        torch.distributed.init_process_group(backend, init_method=store, rank=0, world_size=1)
         yield
         torch.distributed.destroy_process_group()
 
 
 @pytest.fixture
-def start():
+def start(device):
     learners = []
 
     def start(model, settings=None, precision="float32"):
         settings = settings or TrainerSettings()
-        learners.append(Learner(model, settings, precision, torch.device("cpu"), seed=0))
+        learners.append(Learner(model, settings, precision, device, seed=0))
         return learners[-1]
 
     yield start
@@ -73,7 +74,7 @@ def two_ranks(tiny, tmp_path_factory):
             [sys.executable, "-m", "tests.trainers.two_ranks", folder],
             cwd=Path(__file__).parents[2],
             env=os.environ
-            | {"RANK": r, "LOCAL_RANK": r, "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"},
+            | {"RANK": r, "LOCAL_RANK": "0", "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"},
         )
         for r in "01"
     ]
@@ -172,16 +173,19 @@ def test_peft_reads_the_adapter_as_the_trained_model(tiny, start, tmp_path, name
 
 def bytes_in_tensors():
     gc.collect()
+    if torch.cuda.is_available():
+        torch._C._cuda_clearCublasWorkspaces()
+        return torch.cuda.memory_allocated()
     kinds = (torch.Tensor, torch.nn.Parameter)
     storages = (value.untyped_storage() for value in gc.get_objects() if type(value) in kinds)
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
 @pytest.mark.parametrize("stage", range(4))
-def test_offloading_and_closing_leave_no_tensor_behind(tiny, stage):
+def test_offloading_and_closing_leave_no_tensor_behind(tiny, device, stage):
     source, before = tiny("qwen3"), bytes_in_tensors()
     settings = TrainerSettings(optimizer="adamw", zero_stage=stage)
-    learner = Learner(source, settings, "float32", torch.device("cpu"), seed=0)
+    learner = Learner(source, settings, "float32", device, seed=0)
     learner.step(STEPS[1], RATE)
     held = bytes_in_tensors() - before
     assert held > 4_000_000

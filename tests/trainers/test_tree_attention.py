@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from torch.profiler import profile
 
 from confsft.records import Tail, Tree
+from tests.trainers.examples import DEVICE, distance
 from trainers import tree_attention as attention
-from trainers import tree_batch
 from trainers.tree_attention import Masks, tree_attention
 from trainers.tree_batch import TreeBatch
+from trainers.tree_plan import TILINGS, Tiling
 
 pytestmark = pytest.mark.usefixtures("one_thread")
 
@@ -33,7 +34,7 @@ def attend_by_example(tree, batch, query, key, value, window, sinks):
         for end, index in enumerate(path, start=1):
             visible[index, path[:end][-(window or end) :]] = True
     key, value = (t.repeat_interleave(query.shape[1] // t.shape[1], 1) for t in (key, value))
-    scores = (0.3 * query @ key.mT).masked_fill(~visible, -torch.inf)
+    scores = (0.3 * query @ key.mT).masked_fill(~visible.to(query.device), -torch.inf)
     total = scores.logsumexp(-1, keepdim=True)
     if sinks is not None:
         total = total.logaddexp(sinks[:, None, None])
@@ -47,31 +48,67 @@ def attend_by_example(tree, batch, query, key, value, window, sinks):
     with_sinks=st.booleans(),
     key_heads=st.sampled_from([1, 2, 4]),
     block=st.sampled_from([3, 8, 256]),
+    bucket=st.sampled_from([1, 8, 16]),
     grouped_kernel=st.booleans(),
 )
 def test_output_and_gradients_equal_attention_along_each_example(
-    shapes, window, with_sinks, key_heads, block, grouped_kernel
+    shapes, window, with_sinks, key_heads, block, bucket, grouped_kernel
 ):
     tree = numbered_tree(40, shapes)
-    batch = TreeBatch(tree, CPU)
-    random = torch.Generator().manual_seed(0)
+    batch = TreeBatch(tree, DEVICE)
+    random = torch.Generator(DEVICE).manual_seed(0)
     sizes = [(1, heads, len(batch.tokens), 8) for heads in (4, key_heads, key_heads)]
     inputs = [
-        torch.randn(size, generator=random, requires_grad=True)
+        torch.randn(size, generator=random, device=DEVICE, requires_grad=True)
         for size in sizes + [(4,)] * with_sinks
     ]
     states, sinks = inputs[:3], inputs[3] if with_sinks else None
     options = {"scaling": 0.3, "sliding_window": window, "s_aux": sinks}
+    grouped = grouped_kernel and DEVICE == CPU  # No CUDA kernel for fp32 takes groups.
     with (
-        mock.patch.object(tree_batch, "BLOCK_TOKENS", block),
-        mock.patch.object(attention, "_kernel_takes_groups", return_value=grouped_kernel),
+        mock.patch.dict(TILINGS, {DEVICE.type: Tiling(block, block, bucket)}),
+        mock.patch.object(attention, "_kernel_takes_groups", return_value=grouped),
     ):
         found, _ = tree_attention(None, *states, None, tree_masks=Masks(batch), **options)
     expected = attend_by_example(tree, batch, *states, window, sinks)
     torch.testing.assert_close(found, expected)
-    upstream = torch.randn(found.shape, generator=random)
+    upstream = torch.randn(found.shape, generator=random, device=DEVICE)
     gradients = [torch.autograd.grad(output, inputs, upstream) for output in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("heads", "key_heads", "size", "window", "with_sinks"),
+    [
+        pytest.param(8, 2, 128, None, False, id="qwen3"),
+        pytest.param(8, 1, 64, None, True, id="gpt-oss-full"),
+        pytest.param(8, 1, 64, 128, True, id="gpt-oss-sliding"),
+        pytest.param(4, 1, 512, None, False, id="gemma4-full"),
+        pytest.param(4, 2, 256, 512, False, id="gemma4-sliding"),
+    ],
+)
+def test_each_familys_real_heads_find_a_kernel_that_is_right(
+    heads, key_heads, size, window, with_sinks, dtype
+):
+    length = 520 if DEVICE == CPU else 3000
+    tree = numbered_tree(length, [(length * i // 10, 30) for i in range(11)])
+    batch = TreeBatch(tree, DEVICE)
+    torch.manual_seed(0)
+    sizes = [(1, count, len(batch.tokens), size) for count in (heads, key_heads, key_heads)]
+    inputs = [
+        torch.randn(shape, device=DEVICE).to(dtype).float().requires_grad_()
+        for shape in sizes + [(heads,)] * with_sinks
+    ]
+    states, sinks = inputs[:3], inputs[3] if with_sinks else None
+    options = {"scaling": 0.3, "sliding_window": window, "s_aux": sinks}
+    with torch.autocast(DEVICE.type, torch.bfloat16, dtype == torch.bfloat16):
+        found, _ = tree_attention(None, *states, None, tree_masks=Masks(batch), **options)
+    expected = attend_by_example(tree, batch, *states, window, sinks)
+    upstream = torch.randn_like(found)
+    both = [(out, *torch.autograd.grad(out, inputs, upstream)) for out in (found, expected)]
+    bound = 1e-4 if dtype == torch.float32 else 0.03
+    assert all(distance(*pair) < bound for pair in zip(*both, strict=True))
 
 
 @pytest.mark.parametrize(("window", "with_sinks"), [(None, False), (None, True), (128, True)])

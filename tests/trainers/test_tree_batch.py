@@ -25,7 +25,7 @@ def test_an_example_alone_is_a_plain_sequence():
     for example in separate(random_tree(0)):
         batch = TreeBatch(example, CPU)
         assert batch.positions.tolist() == list(range(len(batch.tokens)))
-        assert not list(batch.blocks(None))
+        assert batch.trunk_length == len(batch.tokens)
 
 
 @pytest.mark.parametrize(

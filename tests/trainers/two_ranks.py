@@ -1,7 +1,7 @@
 """One of two ranks, which runs every multi-rank case: imports cost more than all of them.
 
 Run as `python -m tests.trainers.two_ranks FOLDER`, with RANK, LOCAL_RANK and WORLD_SIZE set.
-FOLDER holds a link to each model, and gets the results.
+FOLDER holds a link to each model, and gets the results. Where there is a GPU, both use it.
 """
 
 import json
@@ -18,7 +18,7 @@ from torch import distributed
 from confsft import cpu_build
 from confsft.errors import UserError
 from confsft.trainer_settings import Lora, TrainerSettings
-from tests.trainers.examples import random_tree
+from tests.trainers.examples import DEVICE, random_tree
 
 RATE = 1e-4
 # Three trees put one pass on one rank and two on the other. Then one rank has nothing to do.
@@ -57,7 +57,7 @@ def run_case(case, folder):
     out, rank = folder / case, distributed.get_rank()
 
     def start():
-        return Learner(folder / name, settings, "float32", torch.device("cpu"), seed=0)
+        return Learner(folder / name, settings, "float32", DEVICE, seed=0)
 
     learner = start()
     steps = [learner.step(STEPS[0], RATE)]
@@ -89,8 +89,21 @@ def spoil_gradient(module, inputs, output):
     output.register_hook(lambda gradient: gradient * torch.nan)
 
 
+def mend_gloo_on_a_gpu():
+    """DeepSpeed stages Gloo's tensors on the host, and copies an input back over its output."""
+    from deepspeed.runtime.comm import coalesced_collectives as collectives
+
+    scatter = collectives._torch_reduce_scatter_fn
+    collectives._torch_reduce_scatter_fn = lambda whole, *rest, **options: scatter(
+        whole.clone(), *rest, **options
+    )
+
+
 if __name__ == "__main__":
     cpu_build.mend_imports()
+    if DEVICE.type == "cuda":
+        mend_gloo_on_a_gpu()
+    torch.compiler.set_stance("force_eager")
     folder = Path(sys.argv[1])
     distributed.init_process_group(
         "gloo",
