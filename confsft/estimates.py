@@ -40,7 +40,7 @@ class Shape:
     def rank_bytes(self, settings: TrainerSettings, tokens: int, precision: Precision) -> int:
         """What a rank needs. On a GPU it also uses free memory, to recompute fewer layers."""
         layer = 2 * _BYTES[precision] * tokens * (3 * self.intermediate + 6 * self.hidden)
-        activations = layer * self.layers // 2
+        activations = layer * self.layers
         if settings.gradient_checkpointing:
             activations = layer + 4 * tokens * self.hidden * self.layers
         if settings.lora:
@@ -65,8 +65,9 @@ def _copies(settings: TrainerSettings) -> float:
     """Fp32 copies of the model on one rank."""
     stage, optimizer = settings.zero_stage, _moments(settings)
     if stage:
-        # ZeRO steps on a copy of its shard. Adafactor then makes two temporaries of that size.
-        optimizer += 3 if settings.optimizer == "adafactor" else 1
+        # ZeRO steps on copies of its shard's weights and, below stage 3, of all their gradients
+        # at once. Adafactor's temporaries add one more.
+        optimizer += 1 + (stage < 3) + (settings.optimizer == "adafactor")
     parts = [optimizer, 1, 1]  # With gradients and weights. Each stage shards one more.
     return sum(parts[:stage]) / settings.ranks + sum(parts[stage:])
 

@@ -15,7 +15,7 @@ from trainers.tree_attention import TREE_ATTENTION
 # Of a GPU's free memory. The rest is for the logits, the backward pass and fragments.
 _SHARE_FOR_ACTIVATIONS = 0.7
 # This fusion is chosen by length, so each range of lengths would compile anew.
-_COMPILER = {"triton.mix_order_reduction": False}
+_COMPILER: dict[str, Any] = {"triton.mix_order_reduction": False}
 
 
 def layers_of(model: nn.Module) -> list[GradientCheckpointingLayer]:

@@ -36,7 +36,8 @@ class Masks:
         return self._plans[kind]
 
 
-@torch.compiler.disable  # Its plan differs for every tree.
+# Its plan differs for every tree.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def tree_attention(
     module: nn.Module,
     query: Tensor,
