@@ -16,7 +16,7 @@ from actors.engine_spec import INSPECTED
 from confsft import cpu_build
 from confsft.weights import adapter_config
 
-cpu_build.leave_weights_unpacked(utils)
+cpu_build.keep_unpacked_weights(utils)
 cpu_build.keep_experts_off_triton(experts)
 
 _CHUNK = 2**22
@@ -46,7 +46,7 @@ class WorkerExtension:
             self._reload_with_real_tensors(folder, model, direct)
         else:
             self.reload_weights(weights_path=folder)
-        cpu_build.repack_experts(model)
+        cpu_build.repack(model, utils)
 
     def _reload_with_real_tensors(
         self, folder: str, model: Any, direct: list[torch.nn.Module]

@@ -90,19 +90,15 @@ def engine_arguments(config: Mapping[str, Any], context: int) -> dict[str, Any]:
     }
 
 
-def leave_weights_unpacked(utils: Any) -> None:
+def keep_unpacked_weights(utils: Any) -> None:
     """Call with vLLM's `layers.utils` in its worker, before it loads a model."""
     if not installed():
         return
-    # vLLM computes with a packed copy of each matrix. Checksums cannot see that copy, and a
-    # reload leaves the one of a tied output layer as it was.
+    # vLLM computes with a packed copy of each matrix, and drops the one that checksums can read.
     pack = utils.dispatch_cpu_unquantized_gemm
 
     def dispatch(layer: Any, remove_weight: bool) -> None:
-        if layer.weight.ndim == 2:
-            layer.cpu_linear = utils.torch.nn.functional.linear
-        else:
-            pack(layer, remove_weight)
+        pack(layer, remove_weight and layer.weight.ndim != 2)
 
     utils.dispatch_cpu_unquantized_gemm = dispatch
 
@@ -116,11 +112,13 @@ def keep_experts_off_triton(layer: Any) -> None:
     layer.FusedMoEConfig = lambda **fields: config(**fields | {"is_lora_enabled": False})
 
 
-def repack_experts(model: Any) -> None:
-    """Call with vLLM's model after a reload."""
+def repack(model: Any, utils: Any) -> None:
+    """Call with vLLM's model and its `layers.utils` after a reload."""
     if not installed():
         return
-    # vLLM packs experts for its CPU kernel only the first time that it loads them.
+    # A reload leaves the packed copies of experts, and of a tied output layer, as they were.
     for layer in model.modules():
         if hasattr(layer, "w13_weight"):
             layer.quant_method.moe_kernel.fused_experts.process_weights_after_loading(layer)
+        elif hasattr(layer, "cpu_linear") and layer.weight.ndim == 2:
+            utils.dispatch_cpu_unquantized_gemm(layer, remove_weight=False)

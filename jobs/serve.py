@@ -56,23 +56,20 @@ def serve(
 ) -> Iterator[Endpoint]:
     """Serve for as long as the block lasts."""
     _require_key(host)
-    if not ray_cluster.is_named():
-        _require_free(host, port)
     service = _service(model, rule, upstream, settings or ServeSettings())
     with Progress(), ray_cluster.connected():
+        logging.getLogger("ray.serve").setLevel(logging.WARNING)
         application = _application(service)
         logger.info("Starting. Ray and vLLM log to %s", ray_cluster.logs())
+        was_running = _start_proxy(host, port)
         try:
-            others = _start_proxy(host, port)
-            ray_serve.run(application, name=_APPLICATION, logging_config=_QUIET)
-        except (RuntimeError, RayServeException) as error:
-            _stop()
-            cause = str(error).strip().rpartition("UserError: ")[2]
-            raise UserError(f"The server could not start: {cause}") from None
-        try:
+            _deploy(application)
             yield Endpoint(f"http://{f'[{host}]' if ':' in host else host}:{port}/v1", service.name)
         finally:
-            _stop(keep_serve=others)
+            if was_running:
+                ray_serve.delete(_APPLICATION)
+            else:
+                ray_serve.shutdown()
 
 
 def application(arguments: dict[str, Any]) -> ray_serve.Application:
@@ -170,6 +167,7 @@ def _start_proxy(host: str, port: int) -> bool:
     """Return whether Serve was running already."""
     running = ray_serve.context._get_global_client(raise_if_no_controller_running=False)
     if running is None:
+        _require_free(host, port)
         http = {"host": host, "port": port}
         ray_serve.start("HeadOnly", http, logging_config=_QUIET)
         return False
@@ -182,11 +180,12 @@ def _start_proxy(host: str, port: int) -> bool:
     return True
 
 
-def _stop(keep_serve: bool = False) -> None:
-    if keep_serve:
-        ray_serve.delete(_APPLICATION)
-    else:
-        ray_serve.shutdown()
+def _deploy(application: ray_serve.Application) -> None:
+    try:
+        ray_serve.run(application, name=_APPLICATION, logging_config=_QUIET)
+    except (RuntimeError, RayServeException) as error:
+        cause = str(error).strip().rpartition("UserError: ")[2]
+        raise UserError(f"The server could not start: {cause}") from None
 
 
 def _require_key(host: str) -> None:
