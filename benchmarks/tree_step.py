@@ -63,7 +63,9 @@ def _against_the_trunk(model: PreTrainedModel, shape: Shape, label: str) -> list
     trunk = separate(tree)[-1]
     ways = {"tree": partial(_passes, model, [tree]), "trunk": partial(_passes, model, [trunk])}
     peaks = {name: _peak_bytes(model, way) for name, way in ways.items()}  # This warms up too.
-    seconds = interleaved({n: partial(_seconds, model, way) for n, way in ways.items()}, REPEATS)
+    # A CPU's times vary more, so its repeats go where the bound is tight.
+    repeats = REPEATS if model.device.type == "cuda" else 2 if shape.window else 4
+    seconds = interleaved({n: partial(_seconds, model, way) for n, way in ways.items()}, repeats)
     flops = counted_flops(shape, tree) / counted_flops(shape, trunk)
     times = [ratio / flops for ratio in ratios(seconds["tree"], seconds["trunk"])]
     name = f"Tree step at {label}{' with windows and sinks' if shape.window else ''}"
