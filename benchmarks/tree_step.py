@@ -8,10 +8,12 @@ bf16, and also times whole updates, as a tree and as separate examples.
 """
 
 import argparse
+import ctypes
 import gc
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -47,14 +49,33 @@ def measures(device: torch.device) -> list[Measure]:
         model = random_model(shape, device)
         if gpu:
             compile_layers(model)
-        for label in LENGTHS:
-            found += _against_the_trunk(model, shape, label)
+        with nullcontext() if gpu else _reusing_memory():
+            for label in LENGTHS:
+                found += _against_the_trunk(model, shape, label)
         if gpu and shape is dense:
             recompute_only_as_needed(model)
             found += _whole_updates(model, shape)
         del model
         gc.collect()
     return found
+
+
+@contextmanager
+def _reusing_memory() -> Iterator[None]:
+    """Have malloc keep what is freed, as a GPU's allocator does.
+
+    Otherwise both sides spend time in page faults, and not in proportion to their work.
+    """
+    libc = ctypes.CDLL(None)
+    trim_threshold, map_threshold, most_mappings = -1, -3, -4
+    libc.mallopt(trim_threshold, -1)
+    libc.mallopt(most_mappings, 0)
+    try:
+        yield
+    finally:  # The values that glibc settles on by itself.
+        libc.mallopt(trim_threshold, 2**26)
+        libc.mallopt(map_threshold, 2**25)
+        libc.mallopt(most_mappings, 2**16)
 
 
 def _against_the_trunk(model: PreTrainedModel, shape: Shape, label: str) -> list[Measure]:
@@ -64,7 +85,7 @@ def _against_the_trunk(model: PreTrainedModel, shape: Shape, label: str) -> list
     ways = {"tree": partial(_passes, model, [tree]), "trunk": partial(_passes, model, [trunk])}
     peaks = {name: _peak_bytes(model, way) for name, way in ways.items()}  # This warms up too.
     # A CPU's times vary more, so its repeats go where the bound is tight.
-    repeats = REPEATS if model.device.type == "cuda" else 2 if shape.window else 4
+    repeats = REPEATS if model.device.type == "cuda" else 2 if shape.window else 5
     seconds = interleaved({n: partial(_seconds, model, way) for n, way in ways.items()}, repeats)
     flops = counted_flops(shape, tree) / counted_flops(shape, trunk)
     times = [ratio / flops for ratio in ratios(seconds["tree"], seconds["trunk"])]
