@@ -2,23 +2,33 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from confsft.errors import UserError
-from confsft.labels import build_tree, label
-from confsft.records import ProbedTrace, Tree
+from confsft.records import Batch, ProbedTrace, Tree
 from confsft.run import Run
 from confsft.schedule import Shelf
+from confsft.teacher import Mark, Teacher
+
+
+@dataclass(slots=True)
+class _Round:
+    """Kept so that every rank gets the same answer, even from a grader that can time out."""
+
+    number: int
+    marks: dict[int, asyncio.Task[Mark]] = field(default_factory=dict)
+    steps: list[list[Mark]] | None = None
 
 
 class Labeler:
     """All that it knows is in the run folder, so a restarted one answers as the last one would."""
 
-    def __init__(self, run: Run, base_fingerprint: str) -> None:
-        self._run = run
-        self._vocabulary = run.vocabulary()
+    def __init__(self, run: Run, base_fingerprint: str, teacher: Teacher) -> None:
+        self._run, self._teacher = run, teacher
         self._fingerprints = {0: base_fingerprint}
         self._stored: dict[Shelf, set[int]] = {}
+        self._round = _Round(0)
         self._arrival = asyncio.Condition()
 
     def __repr__(self) -> str:
@@ -35,19 +45,42 @@ class Labeler:
                 self._indices(shelf).add(index)
                 self._arrival.notify_all()
 
-    async def trees(self, round_: int, indices: Sequence[int]) -> list[Tree]:
-        """The trees of one step, once all its traces are stored. A trace with no point has none."""
+    async def batch(self, round_: int, traces: int, step: int) -> Batch:
+        """A step of a round that has so many `traces`, once all that it needs are stored."""
         shelf = Shelf(round_, "training")
-        async with self._arrival:
-            await self._arrival.wait_for(lambda: self._indices(shelf).issuperset(indices))
-        trees = await asyncio.gather(*(asyncio.to_thread(self._tree, shelf, i) for i in indices))
-        return [tree for tree in trees if tree is not None]
+        if self._round.number != round_:
+            self._round = _Round(round_)
+        known = self._round
+        if self._teacher.streams:
+            size = self._teacher.recipe.trainer.traces_per_step
+            indices = range(traces)[step * size : (step + 1) * size]
+            marks, progress = await self._marks(shelf, known, indices), indices.stop / traces
+        else:
+            if known.steps is None:
+                every = await self._marks(shelf, known, range(traces))
+                known.steps = self._teacher.steps(round_, every)
+            marks, progress = known.steps[step], (step + 1) / len(known.steps)
+        trees = await asyncio.gather(*(asyncio.to_thread(self._tree, shelf, m) for m in marks))
+        return Batch([tree for tree in trees if tree], progress)
 
-    def _tree(self, shelf: Shelf, index: int) -> Tree | None:
+    async def _marks(self, shelf: Shelf, known: _Round, indices: Sequence[int]) -> list[Mark]:
+        for index in indices:
+            async with self._arrival:
+                while index not in self._indices(shelf):
+                    await self._arrival.wait()
+            if index not in known.marks:
+                known.marks[index] = asyncio.create_task(
+                    asyncio.to_thread(self._mark, shelf, index)
+                )
+        return [await known.marks[index] for index in indices]
+
+    def _mark(self, shelf: Shelf, index: int) -> Mark:
         probed = self._run.traces(shelf).read(index)
         self._refuse_other_weights(shelf, probed)
-        labels = [label(probe.log_confidence) for probe in probed.probes]
-        return build_tree(probed, labels, self._vocabulary) if labels else None
+        return self._teacher.mark(probed)
+
+    def _tree(self, shelf: Shelf, mark: Mark) -> Tree | None:
+        return self._teacher.tree(self._run.traces(shelf).read(mark.index), mark)
 
     def _indices(self, shelf: Shelf) -> set[int]:
         if shelf not in self._stored:

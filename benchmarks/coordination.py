@@ -9,6 +9,7 @@ import asyncio
 import json
 import tempfile
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,24 +19,26 @@ import ray
 from actors.engine_spec import EngineSpec
 from actors.labeler import Labeler
 from actors.placement import place
-from actors.worker_handle import Worker
 from actors.worker_pool import WorkerPool
 from benchmarks import scripted
+from benchmarks.measure import Measure, interleaved, ratios
 from benchmarks.scripted import byte_vocabulary
 from confsft import schedule
 from confsft.confidence import ProbeSettings
 from confsft.families import FAMILIES
 from confsft.points import PointSettings
 from confsft.prober import Prober
-from confsft.records import ProbedTrace, Sampler, Task
+from confsft.records import ProbedTrace, Problem, Sampler
 from confsft.run import Run
 from confsft.schedule import Shelf
+from confsft.teacher import Teacher
 from confsft.weights import Weights
 from confsft.worker_settings import PlacementSettings, PoolSize, WorkerSettings
 from jobs import ray_cluster
+from jobs.recipe_files import load_recipe
 
 BASE = Weights("scripted", "base")
-SAMPLES = 8
+SAMPLES, TOKENS = 8, 14_000
 
 
 def scripted_pool(settings: WorkerSettings, tokens: int, seconds: float = 0) -> WorkerPool:
@@ -53,21 +56,19 @@ async def one_round(workers: WorkerPool, problems: int, tokens: int) -> dict[str
     prompts = [(str(number), np.arange(100, dtype=np.int32)) for number in range(problems)]
     tasks = schedule.tasks(prompts, SAMPLES, problems)
 
-    async def work(worker: Worker, task: Task) -> ProbedTrace:
-        trace = await workers.sample(worker, task, Sampler(1), tokens)
-        probed: ProbedTrace = await workers.probe(worker, trace, False)
-        return probed
+    work = partial(workers.sample_and_probe, sampler=Sampler(1), max_tokens=tokens, stated=False)
 
     async def store(probed: ProbedTrace) -> None:
         await labeler.add.remote(shelf, probed)
 
     async def train() -> None:
-        for step in schedule.steps(len(tasks), 1):
-            await labeler.trees.remote(1, step)
+        for step in range(len(tasks)):
+            await labeler.batch.remote(1, len(tasks), step)
 
     with tempfile.TemporaryDirectory() as output:
-        Run(output).record_vocabulary(byte_vocabulary())
-        labeler: Any = ray.remote(Labeler).remote(Run(output), BASE.fingerprint)
+        questions = {id_: Problem(id_, ()) for id_, _ in prompts}
+        teacher = Teacher(load_recipe(), questions, byte_vocabulary(), FAMILIES["plain"], "math")
+        labeler: Any = ray.remote(Labeler).remote(Run(output), BASE.fingerprint, teacher)
         process = psutil.Process(await labeler.__ray_call__.remote(lambda _: psutil.Process().pid))
         start = time.perf_counter()
         await asyncio.gather(workers.each(tasks, work, store, str), train())
@@ -79,6 +80,24 @@ async def one_round(workers: WorkerPool, problems: int, tokens: int) -> dict[str
         }
         ray.kill(labeler)
     return figures
+
+
+def scaling(repeats: int) -> Measure:
+    """Each engine writes a trace in 3 s, about an H100's rate for Qwen3-4B, and gets eight."""
+
+    async def seconds(count: int) -> float:
+        settings = WorkerSettings(rollout=PoolSize(min=count), concurrency=1)
+        workers = scripted_pool(settings, TOKENS, seconds=3)
+        async with workers.running():
+            await workers.load(BASE)
+            return (await one_round(workers, count, TOKENS))["seconds"]
+
+    def timed(count: int) -> float:
+        with ray_cluster.connected():
+            return ray_cluster.run_to_end(seconds(count))
+
+    one, many = interleaved({str(n): partial(timed, n) for n in (1, 32)}, repeats).values()
+    return Measure("From 1 to 32 scripted engines, over ideal scaling", ratios(one, many), 0.9)
 
 
 async def measure(problems: int, tokens: int) -> None:
@@ -94,7 +113,7 @@ async def measure(problems: int, tokens: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--problems", type=int, default=87)
-    parser.add_argument("--tokens", type=int, default=14_000)
+    parser.add_argument("--tokens", type=int, default=TOKENS)
     arguments = parser.parse_args()
     with ray_cluster.connected():
         ray_cluster.run_to_end(measure(arguments.problems, arguments.tokens))

@@ -19,9 +19,13 @@ _STATED = re.compile(r"[\s:*_$~]*([0-9]{1,3}(?:\.[0-9]+)?) ?\\?%")
 
 
 def label(log_confidence: float) -> int:
-    """The confidence in percent, rounded up to 2, 4, ..., 100."""
+    return percent(math.exp(log_confidence))
+
+
+def percent(share: float) -> int:
+    """Rounded up to 2, 4, ..., 100."""
     # Without the rounding, 0.56 * 50 is 28.000000000000004 and would go up to 58%.
-    steps = math.ceil(round(math.exp(log_confidence) * 50, 9))
+    steps = math.ceil(round(share * 50, 9))
     return 2 * min(max(steps, 1), 50)
 
 

@@ -2,24 +2,27 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Self
 
 import numpy as np
 import xxhash
 
-from confsft import cpu_build, labels, schedule
+from confsft import cpu_build, labels, objectives, schedule
 from confsft.errors import UserError
 from confsft.model_card import ModelCard
 from confsft.prober import Prober
 from confsft.problem_set import instruction_for
 from confsft.problems import conventions, groups, read_problems
 from confsft.recipe import Recipe
-from confsft.records import Point, Precision, Problem, Task, Tokens
+from confsft.records import Point, Precision, Problem, Sampler, Task, Tokens
 from confsft.run import Run
 from confsft.schedule import Shelf
+from confsft.teacher import Teacher
 from confsft.trained_on import question_key
+
+_GRADED_BY_GOLD = ("math", "math-paper", "choice")
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,13 +96,45 @@ class Plan:
         name = shelf.round if shelf.purpose == "training" else "validation"
         return schedule.tasks(prompts, self._samples(shelf), self.recipe.seed, name)
 
+    def sampler(self, shelf: Shelf) -> Sampler:
+        sampler, temperature = self.card.family.sampler, self.recipe.rollouts.temperature
+        training = shelf.purpose == "training"
+        return replace(sampler, temperature=temperature) if training and temperature else sampler
+
+    def teacher(self) -> Teacher:
+        recipe = self.recipe
+        used = [problem for group in self.groups[: recipe.rounds] for problem in group]
+        grader = recipe.validation.grader or conventions(recipe.problems.train, used).grader
+        ungraded = [p for p in used if p.gold is None and grader in _GRADED_BY_GOLD]
+        if objectives.objective(recipe.objective).needs_golds and ungraded:
+            raise UserError(
+                f"The objective {recipe.objective} needs gold answers, and {len(ungraded):,} of "
+                f"the {len(used):,} training problems have none, such as {ungraded[0].id}. Name "
+                "their column with problems.train.gold, or filter them out."
+            )
+        problems = {problem.id: problem for problem in used}
+        return Teacher(recipe, problems, self.prober.vocabulary, self.card.family, grader)
+
+    def most_tokens(self) -> int:
+        """What the run would sample if every trace reached the cap."""
+        rounds = range(self.recipe.rounds + 1)
+        shelves = [Shelf(n, "validation") for n in rounds] + [
+            Shelf(n, "training") for n in rounds[1:]
+        ]
+        return sum(map(self.traces, shelves)) * self.recipe.rollouts.max_tokens
+
     def trained_on(self, round_: int) -> frozenset[str]:
         """The keys of the questions that the round's checkpoint has seen, its base's included."""
         problems = (problem for group in self.groups[:round_] for problem in group)
         return self.card.trained_on.union(map(question_key, problems))
 
-    def problem_fingerprints(self) -> dict[str, str]:
-        return {
+    def unseen(self, problems: Iterable[Problem]) -> list[Problem]:
+        """Those that no round trains on."""
+        seen = self.trained_on(self.recipe.rounds)
+        return [problem for problem in problems if question_key(problem) not in seen]
+
+    def fingerprints(self) -> dict[str, str]:
+        return objectives.code_fingerprint(self.recipe.objective) | {
             "problems.train": _fingerprint(problem for group in self.groups for problem in group),
             "problems.validation": _fingerprint(self.validation),
         }

@@ -37,7 +37,7 @@ class Prober:
 
     async def probe(self, trace: Trace, ask: Ask, stated: bool) -> ProbedTrace:
         """Probe the trace's points. With `stated`, also ask the model how confident it is."""
-        chosen, dropped = self._choose(trace)
+        chosen, dropped = self.choose(trace)
         branches = [self.trial(trace, point) for point in chosen]
         if stated:
             branches += [self.statement(trace, point) for point in chosen]
@@ -58,6 +58,10 @@ class Prober:
             sum(trial.prefilled for trial in trials),
         )
 
+    def unprobed(self, trace: Trace) -> ProbedTrace:
+        thinking = points.thinking_length(trace.completion, self.vocabulary, self.family)
+        return ProbedTrace(trace, (), thinking, 0, 0)
+
     def read(self, point: Point, trial: Continuation) -> Probe:
         return confidence.read_probe(
             point,
@@ -75,7 +79,8 @@ class Prober:
             return "%" in self.vocabulary.decode(tokens)
         return confidence.is_complete(tokens, self.vocabulary, self.family, self.settings)
 
-    def _choose(self, trace: Trace) -> tuple[list[Point], int]:
+    def choose(self, trace: Trace) -> tuple[list[Point], int]:
+        """The points to probe, and how many came too late to fit."""
         found = points.find_points(trace.completion, self.vocabulary, self.family, self.points)
         fitting = [point for point in found if self.fits(trace, point)]
         return points.evenly_spaced(fitting, self.points.limit), len(found) - len(fitting)

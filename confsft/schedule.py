@@ -51,14 +51,6 @@ def tasks(prompts: Sequence[tuple[str, Tokens]], samples: int, *name: object) ->
     ]
 
 
-def steps(traces: int, traces_per_step: int) -> list[range]:
-    """The task indices of each step of a round."""
-    return [
-        range(first, min(first + traces_per_step, traces))
-        for first in range(0, traces, traces_per_step)
-    ]
-
-
-def warmed_up(step: range, traces: int, warmup: float) -> float:
-    """The share of the full learning rate for a step. It rises with the round's planned traces."""
-    return min(1.0, step.stop / (warmup * traces)) if warmup else 1.0
+def warmed_up(progress: float, warmup: float) -> float:
+    """The share of the full learning rate, for a step that ends at that share of its round."""
+    return min(1.0, progress / warmup) if warmup else 1.0

@@ -15,7 +15,7 @@ class Checkpoint(BaseModel, frozen=True):
     adapter: bool
     steps: int
     examples: int
-    loss: float
+    loss: float | None  # None for a round with no examples.
     separate_examples: str | None  # Why the round did not train as trees.
     seconds: dict[str, float]
 

@@ -10,10 +10,11 @@ _ENOUGH_TO_TELL = 64
 
 
 class Tally:
-    def __init__(self, prober: Prober, round_: int, planned: int) -> None:
+    def __init__(self, prober: Prober, round_: int, planned: int, probed: bool = True) -> None:
         self.sampling = Sampling()
         self._prober, self._round, self._planned = prober, round_, planned
         self._first: list[Tokens] = []
+        self._probed = probed
 
     def add(self, probed: ProbedTrace) -> None:
         sampling, trace = self.sampling, probed.trace
@@ -25,7 +26,7 @@ class Tally:
         if probed.probes:
             sampling.probed_tokens += len(trace.task.prompt) + len(trace.completion)
         # Short traces finish first, so only the first in the seeded order are a fair sample.
-        if trace.task.index < _ENOUGH_TO_TELL:
+        if self._probed and trace.task.index < _ENOUGH_TO_TELL:
             self._first.append(trace.completion)
         if not sampling.points and len(self._first) == min(self._planned, _ENOUGH_TO_TELL):
             raise UserError(f"No decision points in round {self._round}: {self._why()}")

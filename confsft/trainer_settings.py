@@ -32,6 +32,7 @@ class Lora(Settings):
 class TrainerSettings(Settings):
     ranks: PositiveInt = 1
     traces_per_step: PositiveInt = 1
+    examples_per_step: PositiveInt | None = None  # Shuffled single examples, in place of traces.
     learning_rate: PositiveFloat = 1e-6
     warmup: float = Field(default=0.03, ge=0, le=1)
     optimizer: Literal["adafactor", "adamw"] = "adafactor"

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from actors.placement import Placement, place
-from confsft import labels, storage, weights
-from confsft.errors import UserError
+from confsft import labels, objectives, reuse, storage, weights
 from confsft.estimates import Shape
 from confsft.grading import Grader
 from confsft.plan import Plan, overlap
@@ -19,6 +17,7 @@ from confsft.recipe import Recipe
 from confsft.records import Point
 from confsft.schedule import Shelf
 from jobs import metrics, ray_cluster
+from jobs.outputs import default_output, nearest, writable_output
 
 _SAMPLE_THINKING = "(thinking up to a decision point)"
 
@@ -42,11 +41,16 @@ def check(recipe: Recipe, *, name: str = "run") -> Checked:
     metrics.require_packages(recipe.monitor)
     placement = place(ray_cluster.nodes(), recipe.workers, recipe.placement, recipe.trainer.ranks)
     recipe = recipe.model_copy(update={"model": weights.absolute(recipe.model)})
-    plan = Plan.of(recipe, writable_output(recipe.output or _default_output(name)))
-    with Grader(plan.grader):
-        fingerprints = plan.problem_fingerprints()
+    plan = Plan.of(recipe, writable_output(recipe.output or default_output(name)))
+    teacher = plan.teacher()
+    needs_golds = objectives.objective(recipe.objective).needs_golds
+    with Grader(plan.grader), Grader(teacher.grader if needs_golds else plan.grader):
+        fingerprints = plan.fingerprints()
     saved = plan.run.saved()
     plan.run.check_resumable(plan.recipe, (saved[1].fingerprints if saved else {}) | fingerprints)
+
+    if recipe.reuse and not saved:
+        reuse.donor(plan)
 
     vocabulary = plan.prober.vocabulary
     prompt = vocabulary.decode(next(iter(plan.prompts["training"].values())))
@@ -57,30 +61,6 @@ def check(recipe: Recipe, *, name: str = "run") -> Checked:
     return Checked(plan, placement, fingerprints, facts, prompt, example, list(_warnings(plan)))
 
 
-def _default_output(name: str) -> str:
-    temporary = ray_cluster.is_temporary(Path.cwd())
-    return str((Path.home() / "confsft-runs" if temporary else Path("runs")) / name)
-
-
-def writable_output(output: str) -> str:
-    """An absolute path or a URI that can be written, and that outlasts the job."""
-    try:
-        if storage.is_uri(output):
-            storage.write_bytes(probe := f"{output.rstrip('/')}/.writable", b"")
-            storage.remove(probe)
-            return output.rstrip("/")
-        path = Path(output).expanduser().resolve()
-        tempfile.TemporaryFile(dir=_nearest(path)).close()
-    except (OSError, ImportError, ValueError) as error:
-        raise UserError(f"The output {output} cannot be written: {error}. Give another.") from None
-    if ray_cluster.is_temporary(path):
-        raise UserError(
-            f"The output {path} is inside Ray's temporary copy of the working directory, which is "
-            "deleted with the job. Give an absolute path outside it, or a storage URI."
-        )
-    return str(path)
-
-
 def _facts(plan: Plan, placement: Placement) -> dict[str, str]:
     recipe, family, trainer = plan.recipe, plan.card.family, plan.recipe.trainer
     shape, precision, limit = Shape.of(plan.card.config), plan.precision, plan.prober.example_limit
@@ -88,16 +68,22 @@ def _facts(plan: Plan, placement: Placement) -> dict[str, str]:
     validation = plan.traces(Shelf(0, "validation"))
     problems = sum(map(len, plan.groups))
     unused = problems - len(plan.prompts["training"])
-    most_tokens = (sum(rounds) + validation * (recipe.rounds + 1)) * recipe.rollouts.max_tokens
+    examples = rounds[0] * recipe.points.limit
+    updates = (
+        examples / size
+        if (size := trainer.examples_per_step)
+        else rounds[0] / trainer.traces_per_step
+    )
     finished = len(plan.run.finished_rounds())
     return {
         "Model": f"{recipe.model}, {shape.parameters / 1e6:,.1f}M parameters, in {precision}",
         "Family": f"{family.name}: temperature {family.sampler.temperature:g}, "
         f"top-p {family.sampler.top_p:g}, top-k {family.sampler.top_k or 'off'}",
+        "Objective": recipe.objective,
         "Problems": f"{problems:,} for training, {unused:,} left unused; "
         f"{len(plan.validation):,} for validation, graded by {plan.grader}",
         "Rounds": f"{recipe.rounds} of {rounds[0]:,} traces and {validation:,} for validation, "
-        f"with up to {math.ceil(rounds[0] / trainer.traces_per_step):,} updates a round",
+        f"with up to {math.ceil(updates):,} updates a round",
         "Trainer": f"{trainer.ranks} rank(s), {'LoRA' if trainer.lora else 'all weights'}, "
         f"{trainer.optimizer} at {trainer.learning_rate:g}, ZeRO stage {trainer.zero_stage}",
         "Workers": str(placement),
@@ -105,7 +91,7 @@ def _facts(plan: Plan, placement: Placement) -> dict[str, str]:
         f"takes {_size(shape.model_bytes(precision))}, and "
         f"{_size(shape.trace_bytes(limit, precision))} for each trace of full length",
         "Disk": f"about {_size(_disk(plan))}",
-        "Tokens": f"at most {most_tokens:,} sampled",
+        "Tokens": f"at most {plan.most_tokens():,} sampled",
         "Output": plan.run.output + (f", done up to round {finished - 1}" if finished else ""),
     }
 
@@ -123,7 +109,7 @@ def _warnings(plan: Plan) -> Iterator[str]:
     if recipe.trainer.zero_stage and recipe.trainer.optimizer == "adafactor":
         yield "Above ZeRO stage 0, Adafactor is not factored, so its updates are not the paper's."
     if not storage.is_uri(output):
-        free = shutil.disk_usage(_nearest(Path(output))).free
+        free = shutil.disk_usage(nearest(Path(output))).free
         if free < _disk(plan):
             yield f"The output's disk has only {_size(free)} free."
 
@@ -131,10 +117,6 @@ def _warnings(plan: Plan) -> Iterator[str]:
 def _disk(plan: Plan) -> int:
     recipe = plan.recipe
     return Shape.of(plan.card.config).disk_bytes(recipe.trainer, recipe.rounds, plan.precision)
-
-
-def _nearest(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
 
 
 def _size(size: int) -> str:

@@ -1,8 +1,10 @@
 """Reading a recipe: a bundled name or a YAML file, then KEY=VALUE overrides."""
 
+import copy
 import difflib
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -11,6 +13,8 @@ from pydantic import BaseModel, ValidationError
 
 from confsft import storage
 from confsft.errors import UserError
+from confsft.objectives import OBJECTIVES
+from confsft.plugins import names_function
 from confsft.problems import ProblemSource
 from confsft.recipe import Recipe
 
@@ -22,14 +26,20 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 _SHORT_FORMS = {
     "train": ["path"],
     "validation": ["path"],
+    "calibration": ["path"],
     "family": ["name"],
     "rollout": ["min", "max"],
     "probe": ["min", "max"],
+    "replicas": ["min", "max"],
 }
 
 
 def load_recipe(recipe: str = DEFAULT, overrides: Sequence[str] = ()) -> Recipe:
-    return validated(Recipe, _read(recipe, ()), overrides)
+    files = _read(recipe, ())
+    plain = _overridden(reduce(merged, (settings for settings, _ in files)), overrides)
+    objective = str(plain.get("objective", Recipe.model_fields["objective"].default))
+    layers = (layer for settings, when in files for layer in (settings, when.get(objective, {})))
+    return validated(Recipe, reduce(merged, layers), overrides)
 
 
 def split_arguments(arguments: Sequence[str]) -> tuple[str, list[str]]:
@@ -48,18 +58,24 @@ def problem_source(text: str) -> ProblemSource:
 def validated(
     schema: type[_Settings], settings: dict[str, Any], overrides: Sequence[str]
 ) -> _Settings:
+    try:
+        return schema.model_validate(_overridden(settings, overrides))
+    except ValidationError as error:
+        raise UserError("\n".join(_complaint(schema, each) for each in error.errors())) from None
+
+
+def _overridden(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    settings = copy.deepcopy(settings)
     for override in overrides:
         key, equals, text = override.partition("=")
         if not (key and equals):
             raise UserError(f"{override!r} is not a setting. Write KEY=VALUE, such as rounds=2.")
         _assign(settings, key.split("."), _value(text))
-    try:
-        return schema.model_validate(settings)
-    except ValidationError as error:
-        raise UserError("\n".join(_complaint(schema, each) for each in error.errors())) from None
+    return settings
 
 
-def _read(recipe: str, extending: tuple[str, ...]) -> dict[str, Any]:
+def _read(recipe: str, extending: tuple[str, ...]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each file's settings and its `when`, from the first that is extended to this one."""
     location = BUNDLED.get(recipe, recipe)
     if recipe in extending:
         raise UserError(f"The recipe {recipe} extends itself. Remove one `extends`.")
@@ -74,14 +90,20 @@ def _read(recipe: str, extending: tuple[str, ...]) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise UserError(f"The recipe {recipe} must be a mapping of keys to values.")
     settings.pop("run", None)  # A run's own recipe.yaml is a recipe too.
-    if parent := settings.pop("extends", None):
-        return _merged(_read(str(parent), (*extending, recipe)), settings)
-    return settings
+    parent, when = settings.pop("extends", None), settings.pop("when", {})
+    if not isinstance(when, dict) or not all(
+        (name in OBJECTIVES or names_function(str(name))) and isinstance(changes, dict)
+        for name, changes in when.items()
+    ):
+        raise UserError(
+            f"In {recipe}, `when` must map objectives to the settings that they change."
+        )
+    return [*(_read(str(parent), (*extending, recipe)) if parent else []), (settings, when)]
 
 
-def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     both = {
-        key: _merged(base[key], value)
+        key: merged(base[key], value)
         for key, value in changes.items()
         if isinstance(value, dict) and isinstance(base.get(key), dict) and "path" not in value
     }

@@ -54,10 +54,11 @@ class Rounds:
         """Go once through everything that can run out of GPU memory, before hours are spent."""
         logger.info("Rehearsing: sample, a step on a trace of full length, export, sync, compare.")
         order = Rehearse(f"{self.plan.run.output}/rehearsal")
-        tasks = self.plan.tasks(Shelf(0, "validation"))[:1]
+        shelf = Shelf(0, "validation")
+        tasks = self.plan.tasks(shelf)[:1]
 
         async def sample() -> None:
-            await self.workers.each(tasks, self._work(_REHEARSAL_TOKENS, True), _discard, str)
+            await self.workers.each(tasks, self._work(shelf, _REHEARSAL_TOKENS), _discard, str)
 
         async def step() -> None:
             exported.append(await self.trainer.carry_out.remote(order))
@@ -106,7 +107,9 @@ class Rounds:
         if self.plan.run.sampling(round_):
             return
         shelf, start = Shelf(round_, "training"), time.perf_counter()
-        tally = Tally(self.plan.prober, round_, self.plan.traces(shelf))
+        tally = Tally(
+            self.plan.prober, round_, self.plan.traces(shelf), self.plan.recipe.trains_labels
+        )
         await self._fill(shelf, tally.add)
         tally.sampling.seconds = time.perf_counter() - start
         self.plan.run.record_sampling(round_, tally.sampling)
@@ -146,6 +149,10 @@ class Rounds:
                     stage.update(step.traces, f"loss {step.loss:.3f}" if step.loss else "")
                     figures = {"loss": step.loss, "gradient_norm": step.gradient_norm}
                     self.metrics.record(figures, before + step.traces)
+        if not trained.result().examples:
+            logger.warning(
+                "Round %d has no right and finished trace, so it changed nothing.", round_
+            )
         if reason := trained.result().separate_examples:
             logger.warning("Round %d trained on separate examples, not trees: %s", round_, reason)
 
@@ -156,6 +163,11 @@ class Rounds:
         for index in stored:
             take(await asyncio.to_thread(folder.read, index))
         tasks = [task for task in self.plan.tasks(shelf) if task.index not in stored]
+        if validation and shelf.round:  # Longest first, so that the last to start are short.
+            tokens = {
+                each.id: each.tokens for each in self.plan.run.problem_scores(shelf.round - 1)
+            }
+            tasks.sort(key=lambda task: -tokens[task.problem_id])
         title = f"round {shelf.round} {'validation' if validation else 'rollouts'}"
         with self.progress.stage(title, self.plan.traces(shelf), len(stored)) as stage:
 
@@ -166,20 +178,24 @@ class Rounds:
                 stage.update(stage.done + 1)
 
             # The trainer waits for rollouts, so they go first, and validation fills their tail.
-            work = self._work(self.plan.recipe.rollouts.max_tokens, stated=validation)
+            work = self._work(shelf, self.plan.recipe.rollouts.max_tokens)
             await self.workers.each(tasks, work, store, str, priority=int(validation))
 
     def _work(
-        self, max_tokens: int, stated: bool
+        self, shelf: Shelf, max_tokens: int
     ) -> Callable[[Worker, Task], Awaitable[ProbedTrace]]:
-        async def sample_and_probe(worker: Worker, task: Task) -> ProbedTrace:
-            trace = await self.workers.sample(
-                worker, task, self.plan.card.family.sampler, max_tokens
-            )
-            probed: ProbedTrace = await self.workers.probe(worker, trace, stated)
-            return probed
+        sampler, validation = self.plan.sampler(shelf), shelf.purpose == "validation"
 
-        return sample_and_probe
+        async def work(worker: Worker, task: Task) -> ProbedTrace:
+            if validation or self.plan.recipe.trains_labels:
+                return await self.workers.sample_and_probe(
+                    worker, task, sampler, max_tokens, validation
+                )
+            return self.plan.prober.unprobed(
+                await self.workers.sample(worker, task, sampler, max_tokens)
+            )
+
+        return work
 
 
 async def _together(works: list[Coroutine[Any, Any, None]]) -> None:

@@ -11,10 +11,11 @@ from actors.engine_spec import EngineSpec
 from actors.labeler import Labeler
 from actors.placement import Placement
 from actors.worker_pool import WorkerPool
-from confsft import cpu_build, lease, storage, trained_on, weights
+from confsft import cpu_build, lease, reuse, storage, trained_on, weights
 from confsft.grading import Grader
 from confsft.plan import Plan
 from confsft.recipe import Recipe
+from confsft.schedule import Shelf
 from confsft.summary import Summary
 from confsft.weights import Weights
 from jobs import ray_cluster
@@ -50,6 +51,8 @@ def train(recipe: Recipe, *, name: str = "run", engine: str = EngineSpec.DEFAULT
         base = weights.describe(plan.recipe.model)
         run.begin(plan.recipe, {"model": base.fingerprint} | checked.fingerprints, plan.started)
         run.record_vocabulary(plan.prober.vocabulary)
+        if recipe.reuse:
+            reuse.copy_traces(plan, base.fingerprint)
 
         if len(run.finished_rounds()) <= recipe.rounds:
             stack.enter_context(ray_cluster.connected(recipe.monitor.dashboard))
@@ -69,7 +72,9 @@ async def _run(
 ) -> None:
     recipe, finished = plan.recipe, len(plan.run.finished_rounds())
     with ExitStack() as stack:
-        labeler = _start(stack, recipe, "labeler", Labeler, plan.run, base.fingerprint)
+        labeler = _start(
+            stack, recipe, "labeler", Labeler, plan.run, base.fingerprint, plan.teacher()
+        )
         assignment = Assignment(
             recipe=recipe,
             run=plan.run,
@@ -77,6 +82,7 @@ async def _run(
             precision=plan.precision,
             first_round=max(finished, 1),
             example_limit=plan.prober.example_limit,
+            temperature=plan.sampler(Shelf(1, "training")).temperature,
             labeler="labeler",
             gpu=bool(placement.rank.gpus),
             shared=placement.shared,

@@ -2,8 +2,11 @@
 
 import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +19,10 @@ from confsft.records import Precision, Tail, Tree
 from confsft.trainer_settings import TrainerSettings
 from trainers import zero
 from trainers.export import Source
-from trainers.objective import label_loss
+from trainers.layers import checkpoint_layers
+from trainers.losses import Anchor, Labels, Loss
 from trainers.offload import Offloaded
-from trainers.pretrained import add_adapter, checkpoint_layers, load_model
+from trainers.pretrained import add_adapter, load_model
 from trainers.saved_state import restore_state, save_state
 from trainers.shares import balanced_shares
 from trainers.tree_attention import TREE_ATTENTION
@@ -33,13 +37,17 @@ _IDLE = Tree(np.zeros(8, dtype=np.int32), (Tail(8, (0, 0), 1),))
 class Step:
     """One update, over all ranks."""
 
-    loss: float  # Summed over an example's label, averaged over examples.
+    loss: float
     gradient_norm: float  # Before clipping.
     examples: int
     tokens: int  # Run through the model.
 
 
-class _Loss(nn.Module):
+_Pass = Callable[[PreTrainedModel, TreeBatch], Tensor]
+Score = Callable[[Sequence[Tree], _Pass], list[Tensor]]
+
+
+class _Autocast(nn.Module):
     """What the engine wraps. DeepSpeed sees only fp32, and its own bf16 mode rounds the masters."""
 
     def __init__(self, model: PreTrainedModel, precision: Precision) -> None:
@@ -47,12 +55,12 @@ class _Loss(nn.Module):
         self.model = model
         self._bfloat16 = precision == "bfloat16"
 
-    def forward(self, batch: TreeBatch) -> Tensor:
+    def forward(self, work: _Pass, batch: TreeBatch) -> Tensor:
         # The cache would hold a bf16 copy of the whole model, even under ZeRO-3.
         with torch.autocast(
             batch.tokens.device.type, torch.bfloat16, self._bfloat16, cache_enabled=False
         ):
-            return label_loss(self.model, batch)
+            return work(self.model, batch)
 
 
 class Learner:
@@ -65,7 +73,9 @@ class Learner:
         precision: Precision,
         device: torch.device,
         seed: int,
+        loss: Loss | None = None,
     ) -> None:
+        self._folder, self._loss = model, loss or Labels()
         self._settings, self._precision, self._device = settings, precision, device
         self._rank, self._ranks = distributed.get_rank(), distributed.get_world_size()
         self._offloaded: Offloaded | None = None
@@ -85,7 +95,7 @@ class Learner:
         self._adapter = add_adapter(self._model, lora) if lora else None
         if settings.gradient_checkpointing:
             checkpoint_layers(self._model)
-        self._engine = zero.start_engine(_Loss(self._model, precision), settings, device)
+        self._engine = zero.start_engine(_Autocast(self._model, precision), settings, device)
 
     def _check_export(self) -> None:
         """Find out now, not after a round, whether the weights can be written back."""
@@ -93,18 +103,22 @@ class Learner:
         named = self._model.named_parameters(remove_duplicate=False)
         self._source.stored_as(self._model, {name: shapes[p] for name, p in named if p in shapes})
 
-    def step(self, trees: Sequence[Tree], learning_rate: float) -> Step:
-        """Make one update. Every rank gets all of the step's trees, and takes its share."""
+    def step(
+        self, trees: Sequence[Tree], learning_rate: float, anchors: Sequence[Anchor] = ()
+    ) -> Step:
+        """Make one update. Every rank gets all of the step's trees, and takes its share.
+
+        `anchors` are for that share, in the order that `score` gives.
+        """
         self.onload()
-        examples = sum(len(tree.tails) for tree in trees)
+        examples, size = sum(len(tree.tails) for tree in trees), sum(map(self._loss.size, trees))
         if self.separate_examples:
             trees = [example for tree in trees for example in separate(tree)]
-        shares = balanced_shares(trees, self._ranks)
-        own = shares[self._rank]
         total = torch.zeros((), device=self._device)
-        for tree in own + [_IDLE] * (max(map(len, shares)) - len(own)):
-            weight = 0.0 if tree is _IDLE else 1 / examples
-            loss = self._engine(TreeBatch(tree, self._device)) * weight
+        for tree, anchor in zip_longest(self._share(trees), anchors):
+            work = partial(self._loss, advantage=tree.advantage, anchor=anchor)
+            weight = 0.0 if tree is _IDLE else 1 / size
+            loss = self._engine(work, TreeBatch(tree, self._device)) * weight
             self._engine.backward(loss * self._ranks)  # DeepSpeed averages over ranks.
             total += loss.detach()
         distributed.all_reduce(total)
@@ -122,6 +136,33 @@ class Learner:
                 "check that the model's weights are intact."
             )
         return step
+
+    def score(self, trees: Sequence[Tree], work: _Pass) -> list[Tensor]:
+        """The result of a pass with no gradient, for each tree of this rank's share."""
+        self.onload()
+        return self._scores(self._engine, trees, work)
+
+    @contextmanager
+    def base_scores(self) -> Iterator[Score]:
+        """Like `score`, under the weights that training began with."""
+        if self._adapter:
+            with self._adapter.disable_adapter():
+                yield self.score
+            return
+        base = load_model(self._folder, getattr(torch, self._precision), frozen=True)
+        try:
+            yield partial(self._scores, _Autocast(base.to(self._device), self._precision))
+        finally:
+            base.to("meta")
+
+    def _scores(self, model: nn.Module, trees: Sequence[Tree], work: _Pass) -> list[Tensor]:
+        with torch.no_grad():
+            return [model(work, TreeBatch(tree, self._device)).cpu() for tree in self._share(trees)]
+
+    def _share(self, trees: Sequence[Tree]) -> list[Tree]:
+        shares = balanced_shares(trees, self._ranks)
+        own = shares[self._rank]
+        return own + [_IDLE] * (max(map(len, shares)) - len(own))
 
     def export(self, folder: Path) -> None:
         """Have rank 0 write a Hugging Face folder, or with LoRA a peft adapter."""

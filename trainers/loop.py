@@ -5,6 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +17,12 @@ from torch import distributed
 
 from confsft import cpu_build, schedule, storage, trained_on
 from confsft.errors import UserError
-from confsft.records import Seat, Tail, Tree
+from confsft.objectives import LENGTH_PENALTY
+from confsft.records import Batch, Seat, Tail, Tree
 from confsft.summary import Checkpoint
 from confsft.weights import Weights, adapter_config, fingerprint, verified
-from trainers.learner import Learner
+from trainers.learner import Learner, Score
+from trainers.losses import Anchor, Imitation, Labels, Loss, PolicyGradient
 from trainers.orders import Assignment, Progress, Rehearse, Train
 
 _REHEARSAL_RATE = 1e-4  # Large enough to change most bf16 weights.
@@ -30,6 +34,7 @@ class Rank:
         self._run, self._settings = assignment.run, assignment.recipe.trainer
         self._number = distributed.get_rank()
         self._learner: Learner | None = None
+        self._loss = _loss(assignment)
         self._holds = -1  # The round whose weights the learner has.
         self._files = ExitStack()
 
@@ -52,18 +57,20 @@ class Rank:
         learner = self._learner_after(order.round - 1)
         seconds: dict[str, float] = defaultdict(float)
         steps, examples, loss = 0, 0, 0.0
-        for indices, trees in self._steps(order):
-            progress = Progress(order.round, indices.stop, None, None)
-            if trees:
-                warmth = schedule.warmed_up(indices, order.traces, self._settings.warmup)
+        anchors = self._anchors(learner, order, seconds)
+        for batch in self._batches(order):
+            progress = Progress(order.round, round(batch.progress * order.traces), None, None)
+            if batch.trees:
+                warmth = schedule.warmed_up(batch.progress, self._settings.warmup)
+                rate = warmth * self._settings.learning_rate
                 with _timed(seconds, "training"):
-                    step = learner.step(trees, warmth * self._settings.learning_rate)
+                    step = learner.step(batch.trees, rate, anchors[steps] if anchors else ())
                 steps, examples = steps + 1, examples + step.examples
                 loss += step.loss * step.examples
-                progress = Progress(order.round, indices.stop, step.loss, step.gradient_norm)
+                progress = replace(progress, loss=step.loss, gradient_norm=step.gradient_norm)
             if self._number == 0:
                 self._host.report.remote(progress)
-        while not examples:
+        while not examples and self._assignment.recipe.trains_labels:
             time.sleep(1)  # The driver has seen these traces too, and stops the run with advice.
 
         with _timed(seconds, "checkpoint"):
@@ -76,21 +83,41 @@ class Rank:
             adapter=exported.adapter,
             steps=steps,
             examples=examples,
-            loss=loss / examples,
+            loss=loss / examples if examples else None,
             separate_examples=learner.separate_examples,
             seconds=seconds,
         )
 
-    def _steps(self, order: Train) -> Iterator[tuple[range, list[Tree]]]:
+    def _batches(self, order: Train) -> Iterator[Batch]:
         """Each step's trees, with the next step's already on their way."""
-        steps = schedule.steps(order.traces, self._settings.traces_per_step)
         labeler: Any = ray.get_actor(self._assignment.labeler)
-        ask = labeler.trees.remote
-        coming = ask(order.round, steps[0])
-        for step, following in zip(steps, [*steps[1:], None], strict=True):
-            trees = ray.get(coming)
-            coming = following and ask(order.round, following)
-            yield step, trees
+        ask = partial(labeler.batch.remote, order.round, order.traces)
+        coming, step = ask(0), 0
+        while coming:
+            batch, step = ray.get(coming), step + 1
+            coming = ask(step) if batch.progress < 1 else None
+            yield batch
+
+    def _anchors(
+        self, learner: Learner, order: Train, seconds: dict[str, float]
+    ) -> list[list[Anchor]]:
+        """For a policy gradient, score the round before its first step: no second model stays."""
+        if not isinstance(self._loss, PolicyGradient):
+            return []
+        logprobs = self._loss.logprobs
+
+        def scored(score: Score) -> list[list[torch.Tensor]]:
+            rows = []
+            for batch in self._batches(order):
+                with _timed(seconds, "training"):
+                    rows.append(score(batch.trees, logprobs))
+            return rows
+
+        sampled = base = scored(learner.score)
+        if order.round > 1 and self._loss.kl:
+            with learner.base_scores() as score:
+                base = scored(score)
+        return [list(map(Anchor, *step)) for step in zip(sampled, base, strict=True)]
 
     def _rehearse(self, order: Rehearse) -> Weights:
         learner = self._learner_after(self._assignment.first_round - 1)
@@ -98,7 +125,9 @@ class Rank:
         length = self._assignment.example_limit - len(tail)
         starts = np.linspace(1, length, self._assignment.recipe.points.limit + 1, dtype=int)[1:]
         tails = tuple(Tail(int(start), tail, 3) for start in starts)
-        tree = Tree(np.arange(length, dtype=np.int32) % 251, tails)
+        if not self._assignment.recipe.trains_labels:
+            tails = (Tail(1, tuple(token % 251 for token in range(length)), length - 1),)
+        tree = Tree(np.arange(length, dtype=np.int32) % 251, tails, advantage=1)
         learner.step([tree] * self._settings.ranks, _REHEARSAL_RATE)
         exported = self._export(learner, order.folder, frozenset())
         learner.close()
@@ -111,7 +140,12 @@ class Rank:
             base = self._files.enter_context(verified(assignment.base))
             device = torch.device("cpu") if cpu_build.installed() else ray.train.torch.get_device()
             self._learner = Learner(
-                base, self._settings, assignment.precision, device, assignment.recipe.seed
+                base,
+                self._settings,
+                assignment.precision,
+                device,
+                assignment.recipe.seed,
+                self._loss,
             )
             self._holds = 0
         if self._holds != round_:
@@ -146,6 +180,13 @@ def serve(assignment: Assignment, host: Any) -> None:
         if not storage.is_full(error):
             raise
         ray.get(host.fail.remote(error))
+
+
+def _loss(assignment: Assignment) -> Loss:
+    recipe, settings = assignment.recipe, assignment.recipe.length_penalty
+    if recipe.objective == LENGTH_PENALTY:
+        return PolicyGradient(settings.clip, settings.kl, assignment.temperature)
+    return Labels() if recipe.trains_labels else Imitation()
 
 
 @contextmanager

@@ -19,7 +19,8 @@ class Assignment:
     precision: Precision
     first_round: int
     example_limit: int
-    labeler: str  # The name of an actor with `trees(round, indices)`.
+    temperature: float  # Of the rollouts.
+    labeler: str  # The name of an actor with `batch(round, traces, step)`.
     gpu: bool
     shared: bool  # The engines use the GPUs between turns.
     environment: Mapping[str, str]

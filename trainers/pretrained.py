@@ -11,7 +11,6 @@ from transformers import AutoConfig, AutoModelForCausalLM, Mxfp4Config, PreTrain
 
 from confsft.errors import UserError
 from confsft.trainer_settings import Lora
-from trainers.layers import checkpoint_layers as checkpoint_layers
 
 
 def load_model(folder: Path, dtype: torch.dtype, *, frozen: bool) -> PreTrainedModel:

@@ -13,8 +13,14 @@ _HARMLESS = {
     *("model", "messages", "seed", "stream", "stream_options", "include_reasoning", "user"),
     *("parallel_tool_calls", "request_id", "session_id", "tool_choice"),
 }
-# Other fields do nothing when they are empty or zero.
-_IDLE = {"n": 1, "repetition_penalty": 1, "response_format": {"type": "text"}}
+# Values at which a field does nothing, besides the API's default.
+_IDLE = {
+    **dict.fromkeys(("presence_penalty", "frequency_penalty", "min_p"), 0),
+    **{name: [] for name in ("tools", "bad_words")},
+    "repetition_penalty": 1,
+    "logit_bias": {},
+    "response_format": {"type": "text"},
+}
 _BUDGETS = ("max_tokens", "max_completion_tokens")
 _ROLES = ("system", "developer", "user", "assistant")
 
@@ -30,7 +36,7 @@ def departures(changed: Mapping[str, Any], terms: Provenance) -> Iterator[str]:
         if name in wanted:
             if value != wanted[name]:
                 yield f"{name} is {value!r:.40}, and the rule holds for {wanted[name]!r}"
-        elif name in switch or value is False or (value and value != _IDLE.get(name)):
+        elif name in switch or value != _IDLE.get(name):
             yield f"the rule was calibrated without {name:.40}"
 
     messages = plain_messages(changed["messages"])

@@ -22,6 +22,8 @@ _COMMANDS = (
     "calibrate",
     "replay",
     "audit",
+    "serve",
+    "reproduce",
     "report",
 )
 

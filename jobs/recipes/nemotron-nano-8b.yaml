@@ -4,3 +4,6 @@
 extends: qwen3-4b
 model: nvidia/Llama-3.1-Nemotron-Nano-8B-v1
 trainer: {zero_stage: 3, ranks: 2, traces_per_step: 2}
+when:
+  on-policy-sft: {trainer: {traces_per_step: 16}}
+  length-penalty: {rollouts: {max_tokens: 12288}, trainer: {traces_per_step: 64}}

@@ -13,3 +13,5 @@ trainer:
   zero_stage: 0
   gradient_checkpointing: false
 note: A model this small shows the machinery, not the paper's savings.
+when:
+  length-penalty: {problems: {per_round: 4}, rollouts: {samples: 2}}

@@ -1,6 +1,4 @@
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from confsft import schedule
 
@@ -23,12 +21,6 @@ def test_the_order_mixes_problems():
     assert len({task.problem_id for task in schedule.tasks(PROMPTS, 8, 42, 1)[:8]}) > 3
 
 
-@settings(derandomize=True)
-@given(st.integers(1, 300), st.integers(1, 20))
-def test_steps_take_each_trace_once(traces, size):
-    assert [index for step in schedule.steps(traces, size) for index in step] == list(range(traces))
-
-
 def test_the_rate_rises_over_three_percent_of_the_round_and_then_stays():
-    rates = [schedule.warmed_up(step, 100, 0.03) for step in schedule.steps(100, 1)]
+    rates = [schedule.warmed_up(step / 100, 0.03) for step in range(1, 101)]
     assert np.allclose(rates, [1 / 3, 2 / 3] + [1] * 98)

@@ -86,6 +86,7 @@ def test_the_manual_lists_every_setting():
         "problems.train.",
         "problems.validation.",
         "family.",
+        "reproduce.",
         "workers.rollout.",
         "workers.probe.",
     )

@@ -20,6 +20,25 @@ def random_tree(seed, length=100, tails=5):
     return Tree(trunk, tuple(tail() for _ in range(tails)))
 
 
+def random_completion(seed, length, advantage):
+    """A prompt of ten tokens, and a completion that carries loss throughout."""
+    ids = np.random.default_rng(seed).integers(256, size=10 + length, dtype=np.int32)
+    return Tree(ids[:10], (Tail(9, tuple(ids[9:].tolist()), length),), advantage)
+
+
+def plain_logprobs(model, completion, temperature=1):
+    ids = torch.tensor([*completion.trunk[:9].tolist(), *completion.tails[0].tokens])
+    ids = ids.to(model.device)
+    logits = model(ids[None]).logits[0, 9:-1] / temperature
+    return logits.log_softmax(-1).gather(1, ids[10:, None])[:, 0]
+
+
+def plain_policy_loss(now, sampled, base, advantage, kl):
+    ratio = torch.exp(now - sampled)
+    bounded = ratio.clamp(max=1.2) if advantage > 0 else ratio.clamp(min=0.8)
+    return (-advantage * bounded + kl * (torch.expm1(base - now) - (base - now))).mean()
+
+
 def plain_loss(model, trees):
     """The mean over examples of the summed loss on each one's label, an example at a time."""
     losses = []

@@ -18,10 +18,18 @@ from transformers import Adafactor
 
 from confsft.errors import UserError
 from confsft.trainer_settings import Lora, TrainerSettings
-from tests.trainers.examples import distance, plain_loss
-from tests.trainers.two_ranks import CASES, RATE, RESUMED, STEPS
+from tests.trainers.examples import distance, plain_logprobs, plain_loss, plain_policy_loss
+from tests.trainers.two_ranks import (
+    CASES,
+    COMPLETIONS,
+    POLICIES,
+    RATE,
+    RESUMED,
+    STEPS,
+    policy_round,
+)
 from trainers.learner import Learner
-from trainers.pretrained import load_model
+from trainers.pretrained import add_adapter, load_model
 
 pytestmark = [
     pytest.mark.usefixtures("one_thread", "uncompiled"),
@@ -240,6 +248,43 @@ def test_two_ranks_with_uneven_work_equal_one_rank(tiny, start, two_ranks, tmp_p
         assert json.loads((two_ranks / case / f"rank-{rank}.json").read_text())["steps"] == steps
     expected = update(before, exported(learner, tmp_path / "after"))
     assert distance(update(before, weights(two_ranks / case / "unbroken")), expected) < 1e-3
+
+
+@pytest.mark.parametrize("case", POLICIES)
+def test_a_policy_gradient_on_one_rank_or_two_equals_a_plain_loop(
+    tiny, two_ranks, device, tmp_path, case
+):
+    settings = POLICIES[case]
+    losses = policy_round(tiny("qwen3"), settings.model_copy(update={"zero_stage": 0}), tmp_path)
+    model = load_model(tiny("qwen3"), torch.float32, frozen=bool(settings.lora))
+    torch.manual_seed(0)
+    saved = (add_adapter(model, settings.lora) if settings.lora else model).to(device)
+    saved.save_pretrained(tmp_path / "before")
+    optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=0)
+
+    def scores():
+        return {t: plain_logprobs(model, t, 0.8).detach() for trees in COMPLETIONS for t in trees}
+
+    def step(trees, sampled):
+        loss = sum(
+            plain_policy_loss(plain_logprobs(model, t, 0.8), sampled[t], base[t], t.advantage, 0.5)
+            for t in trees
+        ) / len(trees)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.item()
+
+    base = scores()
+    step(COMPLETIONS[0], base)
+    sampled = scores()
+    assert losses == pytest.approx([step(trees, sampled) for trees in COMPLETIONS], rel=1e-4)
+    saved.save_pretrained(tmp_path / "plain")
+    before = weights(tmp_path / "before")
+    expected = update(before, weights(tmp_path / "plain"))
+    for folder in (tmp_path, two_ranks / case):
+        assert distance(update(before, weights(folder)), expected) < 2e-3
 
 
 @pytest.mark.parametrize("case", RESUMED)

@@ -18,7 +18,7 @@ from torch import distributed
 from confsft import cpu_build
 from confsft.errors import UserError
 from confsft.trainer_settings import Lora, TrainerSettings
-from tests.trainers.examples import DEVICE, random_tree
+from tests.trainers.examples import DEVICE, random_completion, random_tree
 
 RATE = 1e-4
 # Three trees put one pass on one rank and two on the other. Then one rank has nothing to do.
@@ -47,6 +47,11 @@ CASES = {
     "separate-3": ("qwen3.5", adamw(3)),
     "lora-3": ("gpt-oss", adamw(3, lora=Lora())),
 }
+POLICIES = {"policy-3": adamw(3), "policy-lora-3": adamw(3, lora=Lora())}
+COMPLETIONS = [
+    [random_completion(0, 60, 1), random_completion(1, 5, -0.5), random_completion(2, 30, 0.2)],
+    [random_completion(3, 40, -1)],
+]
 RESUMED = ["adamw-0", "adamw-1", "adamw-2", "adamw-3", "adafactor-0", "lora-3"]
 
 
@@ -85,6 +90,26 @@ def run_case(case, folder):
     (out / f"rank-{rank}.json").write_text(json.dumps(result))
 
 
+def policy_round(model, settings, out):
+    """One step away from the base, then a round that is scored under both. Returns its losses."""
+    from trainers.learner import Learner
+    from trainers.losses import Anchor, PolicyGradient
+
+    loss = PolicyGradient(clip=0.2, kl=0.5, temperature=0.8)
+    learner = Learner(model, settings, "float32", DEVICE, 0, loss)
+    learner.step(COMPLETIONS[0], RATE)
+    sampled = [learner.score(trees, loss.logprobs) for trees in COMPLETIONS]
+    with learner.base_scores() as score:
+        base = [score(trees, loss.logprobs) for trees in COMPLETIONS]
+    losses = [
+        learner.step(trees, RATE, list(map(Anchor, *scores))).loss
+        for trees, *scores in zip(COMPLETIONS, sampled, base, strict=True)
+    ]
+    learner.export(out)
+    learner.close()
+    return losses
+
+
 def spoil_gradient(module, inputs, output):
     output.register_hook(lambda gradient: gradient * torch.nan)
 
@@ -114,4 +139,6 @@ if __name__ == "__main__":
     )
     for case in CASES:
         run_case(case, folder)
+    for case, settings in POLICIES.items():
+        policy_round(folder / "qwen3", settings, folder / case)
     distributed.destroy_process_group()

@@ -42,6 +42,7 @@ def test_restating_the_rules_terms_is_no_departure(fields):
         ({"max_completion_tokens": 99}, "holds for 100"),
         ({"tools": [{"type": "function"}]}, "without tools"),
         ({"n": 2}, "without n"),
+        ({"thinking_token_budget": 0}, "without thinking_token_budget"),
         ({"add_generation_prompt": False}, "without add_generation_prompt"),
         ({"chat_template_kwargs": {"enable_thinking": False}}, "enable_thinking is False"),
         ({"chat_template_kwargs": {"budget": 0}}, "without budget"),
