@@ -24,6 +24,7 @@ from jobs.metrics import reporting
 from jobs.progress import Progress
 from jobs.report import report
 from jobs.rounds import Rounds
+from trainers import reservation
 from trainers.host import TrainerHost
 from trainers.orders import Assignment
 
@@ -88,6 +89,7 @@ async def _run(
             shared=placement.shared,
             environment=cpu_build.environment(placement.threads[1]),
         )
+        stack.callback(reservation.release, plan.run.output)
         trainer = _start(stack, recipe, "trainer", TrainerHost, assignment)
         spec = EngineSpec(
             base=base,

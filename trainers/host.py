@@ -13,6 +13,7 @@ from confsft.errors import UserError
 from confsft.records import Seat
 from confsft.summary import Checkpoint
 from confsft.weights import Weights
+from trainers import reservation
 from trainers.orders import Assignment, Progress, Rehearse, Train
 
 _PLACEMENT_SECONDS = 1800  # Long enough for the autoscaler to bring up a node.
@@ -112,6 +113,7 @@ def _fit(assignment: Assignment, host: Any) -> None:
 
         loop.serve(assignment, host)
 
+    reservation.release(assignment.run.output)  # That of this actor before a restart.
     recipe = assignment.recipe
     os.environ["RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S"] = str(recipe.workers.hang_seconds)
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(_PLACEMENT_SECONDS)

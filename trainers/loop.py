@@ -21,6 +21,7 @@ from confsft.objectives import LENGTH_PENALTY
 from confsft.records import Batch, Seat, Tail, Tree
 from confsft.summary import Checkpoint
 from confsft.weights import Weights, adapter_config, fingerprint, verified
+from trainers import reservation
 from trainers.learner import Learner, Score
 from trainers.losses import Anchor, Imitation, Labels, Loss, PolicyGradient
 from trainers.orders import Assignment, Progress, Rehearse, Train
@@ -39,6 +40,7 @@ class Rank:
         self._files = ExitStack()
 
     def serve(self) -> None:
+        reservation.record(self._run.output)
         gpus = tuple(map(str, ray.get_gpu_ids()))
         seat = Seat(ray.get_runtime_context().get_node_id(), gpus)
         ray.get(self._host.enlist.remote(self._number, seat))

@@ -14,6 +14,7 @@ TITLES = {
     "rollout worker": "ray::(RolloutWorker|rollout-)",
     "probe worker": "ray::(ProbeWorker|probe-)",
     "labeler": "ray::Labeler",
+    "trainer host": "ray::TrainerHost",
     "trainer rank": "ray::RayTrainWorker",
 }
 CALLS = {"rollout": 24, "probe": 24, "step": 10, "checkpoint": 2, "sync": 2}  # At least, in a run.
