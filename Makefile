@@ -2,7 +2,7 @@ BIN := .venv/bin
 DEMO := runs/demo
 REASONER := from trainers.reasoner import cached_reasoner; print(cached_reasoner())
 
-.PHONY: setup quickstart demo test test-all lint
+.PHONY: setup quickstart demo bench test test-all lint
 
 setup: .venv/.ready
 
@@ -21,6 +21,9 @@ demo: setup
 	$(BIN)/confsft audit $(DEMO)/trajectories.jsonl --out $(DEMO)/audit.json
 	$(BIN)/confsft report $(DEMO)/rule.json $(DEMO)/audit.json $(DEMO)/trajectories.jsonl \
 		--out $(DEMO)/report.html --open
+
+bench: setup
+	$(BIN)/python -m benchmarks.bench $(if $(GPU),--gpu)
 
 test: setup
 	$(BIN)/pytest

@@ -138,9 +138,7 @@ def _together(
     notes.append(f"The certified exit: {rule.guarantee and rule.guarantee.statement}")
     if not rule.signal:
         return None
-    notes.append(
-        "The benchmarks are not drawn like its calibration problems: it is measured there."
-    )
+    notes.append("On benchmarks unlike its calibration problems, the exit is only measured.")
     name = f"{objective}+exit"
     compared = {key: folders[key] for key in (BASE, objective)}
     compared[name] = _evaluated(plan, name, model, rule)

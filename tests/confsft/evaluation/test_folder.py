@@ -21,6 +21,7 @@ def test_folder_reads_back_with_its_scores(tmp_path, scheme):
     write_evaluation(folder, {"aime": [(2, 100), (1, 101), (0, 999), (None, 400)]})
     evaluation = read_evaluation(folder)
     assert evaluation.benchmarks[0].scores.model_dump() == {
+        **dict.fromkeys(("mean_probe_tokens", "answered_early", "gave_up"), 0),
         "problems": 4,
         "graded_problems": 3,
         "completions": 8,
