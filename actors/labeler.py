@@ -54,6 +54,9 @@ class Labeler:
         if self._teacher.streams:
             size = self._teacher.recipe.trainer.traces_per_step
             indices = range(traces)[step * size : (step + 1) * size]
+            # Ranks step together and ask one step ahead, so no other marks are wanted again.
+            near = range(indices.start - 2 * size, indices.stop + 2 * size)
+            known.marks = {index: mark for index, mark in known.marks.items() if index in near}
             marks, progress = await self._marks(shelf, known, indices), indices.stop / traces
         else:
             if known.steps is None:
@@ -64,15 +67,16 @@ class Labeler:
         return Batch([tree for tree in trees if tree], progress)
 
     async def _marks(self, shelf: Shelf, known: _Round, indices: Sequence[int]) -> list[Mark]:
+        marking = []
         for index in indices:
             async with self._arrival:
                 while index not in self._indices(shelf):
                     await self._arrival.wait()
             if index not in known.marks:
-                known.marks[index] = asyncio.create_task(
-                    asyncio.to_thread(self._mark, shelf, index)
-                )
-        return [await known.marks[index] for index in indices]
+                work = asyncio.to_thread(self._mark, shelf, index)
+                known.marks[index] = asyncio.create_task(work)
+            marking.append(known.marks[index])
+        return [await mark for mark in marking]
 
     def _mark(self, shelf: Shelf, index: int) -> Mark:
         probed = self._run.traces(shelf).read(index)
