@@ -5,19 +5,8 @@ import pytest
 from confsft.errors import UserError
 from confsft.estimates import Shape
 from confsft.schedule import Shelf
-from jobs.check import check
 from jobs.recipe_files import load_recipe
-from tests import runs
 from tests.samples import probed
-
-
-@pytest.fixture
-def checked(reasoner, tmp_path):
-    def with_overrides(*overrides):
-        name, *settings = runs.small(reasoner, tmp_path / "run", *overrides)
-        return check(load_recipe(name, settings))
-
-    return with_overrides
 
 
 def test_the_plan_shows_the_prompt_an_example_and_the_counts(checked, tmp_path):

@@ -10,21 +10,11 @@ from confsft.errors import UserError
 from confsft.objectives import OBJECTIVES
 from confsft.schedule import Shelf
 from confsft.weights import describe
-from jobs.check import check
 from jobs.recipe_files import load_recipe
 from tests import runs
 from tests.samples import probed
 
 FIRST = Shelf(1, "training")
-
-
-@pytest.fixture
-def checked(reasoner, tmp_path):
-    def with_overrides(*overrides):
-        name, *settings = runs.small(reasoner, tmp_path / "run", *overrides)
-        return check(load_recipe(name, settings))
-
-    return with_overrides
 
 
 @pytest.mark.parametrize("objective", ["binary", "on-policy-sft", "length-penalty"])
