@@ -108,7 +108,3 @@ def resolve(location: str | Path) -> tuple[fsspec.AbstractFileSystem, str]:
     filesystem, path = fsspec.url_to_fs(str(location))
     filesystem.invalidate_cache()  # Other processes write to the same folders.
     return filesystem, path
-
-
-def is_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT)

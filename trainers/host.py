@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 
-from confsft import cpu_build, storage
+from confsft import cpu_build, imports, storage
 from confsft.errors import UserError
 from confsft.records import Seat
 from confsft.summary import Checkpoint
@@ -102,14 +102,17 @@ class TrainerHost:
 
 
 def _fit(assignment: Assignment, host: Any) -> None:
-    from pyarrow.fs import FSSpecHandler, PyFileSystem
-    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.v2.torch.torch_trainer import TorchTrainer
+    with imports.quickly():
+        from pyarrow.fs import FSSpecHandler, PyFileSystem
+        from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
-    from trainers.private_store import PrivateStoreConfig
+        from trainers.private_store import PrivateStoreConfig
+        from trainers.ray_trainer import RayTrainer
 
     def serve() -> None:
-        from trainers import loop
+        reservation.record(assignment.run.output)
+        with imports.quickly():
+            from trainers import loop
 
         loop.serve(assignment, host)
 
@@ -119,7 +122,7 @@ def _fit(assignment: Assignment, host: Any) -> None:
     os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"] = str(_PLACEMENT_SECONDS)
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"  # Ranks save only at a round's end.
     filesystem, path = storage.resolve(f"{assignment.run.output}/trainer")
-    TorchTrainer(
+    RayTrainer(
         serve,
         torch_config=PrivateStoreConfig(backend="gloo" if cpu_build.installed() else "nccl"),
         scaling_config=ScalingConfig(

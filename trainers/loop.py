@@ -16,12 +16,11 @@ import torch
 from torch import distributed
 
 from confsft import cpu_build, schedule, storage, trained_on
-from confsft.errors import UserError
+from confsft.errors import UserError, is_disk_full
 from confsft.objectives import LENGTH_PENALTY
 from confsft.records import Batch, Seat, Tail, Tree
 from confsft.summary import Checkpoint
 from confsft.weights import Weights, adapter_config, fingerprint, verified
-from trainers import reservation
 from trainers.learner import Learner, Score
 from trainers.losses import Anchor, Imitation, Labels, Loss, PolicyGradient
 from trainers.orders import Assignment, Progress, Rehearse, Train
@@ -40,7 +39,6 @@ class Rank:
         self._files = ExitStack()
 
     def serve(self) -> None:
-        reservation.record(self._run.output)
         gpus = tuple(map(str, ray.get_gpu_ids()))
         seat = Seat(ray.get_runtime_context().get_node_id(), gpus)
         ray.get(self._host.enlist.remote(self._number, seat))
@@ -179,7 +177,7 @@ def serve(assignment: Assignment, host: Any) -> None:
     except UserError as error:
         ray.get(host.fail.remote(UserError(*getattr(error, "cause", error).args)))
     except OSError as error:
-        if not storage.is_full(error):
+        if not is_disk_full(error):
             raise
         ray.get(host.fail.remote(error))
 

@@ -1,6 +1,6 @@
 """The ranks' placement group, which outlives a killed `fit()` until its job ends.
 
-Ray Train frees it only on a cluster with a dashboard. Elsewhere the next trainer would wait.
+Unless it is freed, the next trainer waits for it.
 """
 
 from ray import PlacementGroupID

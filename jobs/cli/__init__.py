@@ -1,6 +1,5 @@
 """The `confsft` command line. Commands import their work when they run, to keep `--help` quick."""
 
-import errno
 import importlib
 import sys
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from confsft.errors import UserError
+from confsft.errors import UserError, is_disk_full
 from jobs.cli import episodes
 
 _COMMANDS = (
@@ -44,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except UserError as error:
         _refuse(str(error))
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
         _refuse(f"The disk is full ({error}). Free some space, and run the same command again.")
 

@@ -20,6 +20,11 @@ from tests.runs import BIN, ROOT
 pytestmark = pytest.mark.slow
 SUBMIT = (BIN / "ray", "job", "submit", "--address=http://127.0.0.1:8265")
 SCRIPT = ("--working-dir", ".", "--", "python", "jobs/confsft_round.py")
+STANDING_REQUESTS = (
+    "from ray.autoscaler.v2.sdk import get_cluster_resource_state as state; "
+    "cluster = state(ray._private.worker.global_worker.gcs_client); "
+    "print(sum(len(each.resource_requests) for each in cluster.cluster_resource_constraints))"
+)
 ON_PATH = {"PATH": f"{BIN}:/usr/bin:/bin"}
 
 
@@ -72,7 +77,7 @@ def test_a_job_grows_on_the_local_autoscaler_and_shrinks_again(unbroken, reasone
     arguments = runs.small(
         reasoner, tmp_path / "run", *elastic, "placement.engine_labels.pool=rollout"
     )
-    nodes = []
+    nodes, requests = [], None
     # Rollouts wait until a second worker has taken one, and the last step until it has gone again.
     pacing = {"PYTHONPATH": str(ROOT / "tests/jobs/paced"), "CONFSFT_PACE": str(tmp_path)}
     with runs.Session(RAY_AUTH_TOKEN=uuid.uuid4().hex, **ON_PATH, **pacing) as session:
@@ -81,11 +86,14 @@ def test_a_job_grows_on_the_local_autoscaler_and_shrinks_again(unbroken, reasone
         while job.poll() is None:
             count = len(session.titled("raylet/raylet")) - 1
             nodes += [count] * (nodes[-1:] != [count])
+            if requests is None and (tmp_path / "last step").exists():
+                requests = in_cluster(session, STANDING_REQUESTS)
             if nodes[-2:] == [2, 1] and (tmp_path / "last step").exists():
                 (tmp_path / "shrunk").touch()
             time.sleep(0.5)
         runs.finish(job)
     assert (tmp_path / "shrunk").exists(), nodes
+    assert requests == 0  # One would keep the first rollout node, if that were the idle one.
     assert len(list(tmp_path.glob("worker *"))) >= 2
     runs.assert_same_run(tmp_path / "run", unbroken[0], reasoner)
 
@@ -206,7 +214,9 @@ def test_the_dashboard_shows_the_job_and_every_grafana_metric_is_live(reasoner, 
                 expect(page.get_by_text(name, exact=True).first).to_be_visible(timeout=60_000)
             page.screenshot(path=tmp_path / "dashboard.png")
         session.run(BIN / "ray", "job", "stop", "--address=http://127.0.0.1:8265", "confsft")
-        runs.wait_until(lambda: not session.titled("EngineCore"), 60, "the engine to end")
+        runs.wait_until(
+            lambda: not session.titled("ray::(RolloutWorker|rollout-)"), 60, "the engine to end"
+        )
     assert len(wanted) > 8
     assert b"validation_tokens" in next((tmp_path / "run/tensorboard").iterdir()).read_bytes()
     assert any(Path(tmp_path, "wandb").glob("offline-run-*"))
