@@ -103,6 +103,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, call: Call, scale: float)
     if not grouped:
         group = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+    if not query.is_cuda:
+        query = query.contiguous()  # The CPU's kernel is a tenth slower on strided heads.
     output = functional.scaled_dot_product_attention(
         query, key, value, mask, is_causal=mask is None, scale=scale, enable_gqa=grouped
     )
@@ -111,8 +113,8 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, call: Call, scale: float)
 
 def _kernel_takes_groups(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
     """On CUDA, fp32 and the widest heads need the memory-efficient kernel, which does not."""
-    if not query.is_cuda:
-        return True
+    if not query.is_cuda:  # Its backward pass gives each key head to one thread.
+        return key.shape[0] * key.shape[1] % torch.get_num_threads() == 0
     call = cuda.SDPAParams(query, key, value, mask, 0.0, mask is None, True)
     return cuda.can_use_cudnn_attention(call) or cuda.can_use_flash_attention(call)
 
