@@ -18,17 +18,15 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from actors.audit import Audit
-from actors.engine_spec import INSPECTED, EngineSpec
+from actors.engine_spec import BRANCH_PRIORITY, INSPECTED, KEPT, ROLLOUT_PRIORITY, WHOLE, EngineSpec
+from actors.threaded_core import threaded_llm
 from confsft import cpu_build, decoding
 from confsft.decoding import IsComplete
 from confsft.errors import UserError
 from confsft.records import ROLLOUT, Branch, Continuation, Inspection, Sampler, Task, Tokens, Trace
 from confsft.weights import Weights, verified
 
-_BRANCH_PRIORITY = 0  # Lower goes first: a trace is probed before its cache is evicted.
-ROLLOUT_PRIORITY = 1
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # Those that vLLM has kernels for.
-_MOST_ROLLOUTS = 256
 _RELOAD_TOLERANCE = 0.02  # In nats. The same request, alone both times, should not move at all.
 
 
@@ -46,7 +44,8 @@ class Engine:
         cpu_build.mend_children()
         if spec.inspects:  # Only the first runner says which request each row of logits is for.
             os.environ["VLLM_USE_V2_MODEL_RUNNER"] = "0"
-        self.llm = AsyncLLM.from_engine_args(_arguments(spec, self._base))
+        start = threaded_llm if spec.threaded else AsyncLLM.from_engine_args
+        self.llm = start(_arguments(spec, self._base))
 
     @classmethod
     async def start(cls, spec: EngineSpec) -> Self:
@@ -59,17 +58,21 @@ class Engine:
         return engine
 
     @property
-    def capacity(self) -> int:
-        """How many traces to run at once. More would evict traces before they are probed."""
-        cached = self.llm.vllm_config.cache_config.kv_cache_size_tokens
-        # Running traces are at every stage of their length, and many end early.
-        return int(np.clip(cached / (0.6 * self.spec.context), 2, _MOST_ROLLOUTS))
+    def cache_tokens(self) -> int:
+        return int(self.llm.vllm_config.cache_config.kv_cache_size_tokens)
 
-    async def sample(self, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
+    async def sample(
+        self, task: Task, sampler: Sampler, max_tokens: int, keep: bool = False
+    ) -> Trace:
+        """With `keep`, the trace stays in the cache until `release`."""
         weights = self.fingerprint
         branch = Branch(ROLLOUT, len(task.prompt), (), max_tokens, sampler, task.seed)
-        whole = await self._whole(f"rollout{next(self._numbers)}", task.prompt.tolist(), branch)
+        name = f"{KEPT}{task.seed}" if keep else f"{WHOLE}{next(self._numbers)}"
+        whole = await self._whole(name, task.prompt.tolist(), branch)
         return Trace(task, np.array(whole.tokens, np.int32), whole.ended, weights)
+
+    async def release(self, seed: int) -> None:
+        await self.llm.engine_core.abort_requests_async([f"{KEPT}{seed}"])
 
     async def answer(
         self, trunk: Tokens, branches: Sequence[Branch], is_complete: IsComplete
@@ -116,7 +119,7 @@ class Engine:
         await self.llm.sleep(level=2 if self.spec.adapter is None else 1)
 
     async def ping(self) -> None:
-        """Return once the engine's own process has answered, which it does between steps."""
+        """Return once the engine's core has answered, which it does between steps."""
         await self.llm.is_sleeping()
 
     def close(self) -> None:
@@ -128,7 +131,7 @@ class Engine:
         """Checksums are blind to the order of a tensor's numbers, which a reload can get wrong."""
         prompt, branch = list(range(1, 33)), Branch("next", 0, (), 1)
         before = await self._whole(f"trial{next(self._numbers)}", prompt, branch)
-        await self._rpc("reload_folder", folder=str(self._base))
+        await self._reload(self._base)
         await self._forget_cache()
         after = await self._whole(f"trial{next(self._numbers)}", prompt, branch)
         if not abs(after.logprobs[0] - before.logprobs[0]) < _RELOAD_TOLERANCE:
@@ -188,7 +191,7 @@ class Engine:
             parameters,
             name,
             lora_request=self.adapter,
-            priority=ROLLOUT_PRIORITY if rollout else _BRANCH_PRIORITY,
+            priority=ROLLOUT_PRIORITY if rollout else BRANCH_PRIORITY,
         )
         return stream
 
@@ -225,6 +228,7 @@ def _arguments(spec: EngineSpec, folder: Path) -> AsyncEngineArgs:
         # By default, sliding-window and linear-attention layers keep only a trace's end.
         "prefix_cache_retention_interval": None,
         "scheduling_policy": "priority",
+        "scheduler_cls": "actors.scheduler.scheduler",
         "enable_sleep_mode": spec.sleeps,
         "language_model_only": "text_config" in config,
         "disable_log_stats": True,

@@ -8,7 +8,14 @@ from confsft.records import Precision
 from confsft.trainer_settings import Lora
 from confsft.weights import Weights
 
-INSPECTED = "inspected"  # How the name of a request begins, for its engine's workers to notice it.
+BRANCH_PRIORITY, ROLLOUT_PRIORITY = 0, 1  # Lower goes first, so a trace's cache is soon free again.
+# How the names of requests begin, for their engine's scheduler and workers to notice them.
+INSPECTED, WHOLE, KEPT = "inspected", "whole", "whole_kept"
+
+
+def given_name(request_id: str) -> str:
+    """A request's name, without the random ending that vLLM adds."""
+    return request_id.partition("-")[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,5 +30,6 @@ class EngineSpec:
     reloads: bool = False  # Whether it will be given other full weights.
     sleeps: bool = False
     inspects: bool = False  # Whether branches may ask for the entropy and the hidden state.
+    threaded: bool = False  # Whether vLLM's core runs on a thread, and not in its own process.
     options: Mapping[str, Any] = field(default_factory=dict)  # The user's, for vLLM.
     engine: str = DEFAULT  # By name, so that only workers import vLLM.

@@ -26,11 +26,13 @@ class Placement:
     engine: Node
     rank: Node
     shared: bool  # Engines reserve no GPU: they take turns with the ranks on theirs.
+    turns: bool  # Sampling and training are never at once: they have the same GPUs, or cores.
     threads: tuple[int, int]  # Of an engine, and of a rank.
     engine_labels: dict[str, str]
 
     def __str__(self) -> str:
-        sharing = ", taking turns on the trainer's GPUs" if self.shared else ""
+        device = "GPUs" if self.shared else "cores"
+        sharing = f", taking turns on the trainer's {device}" if self.turns else ""
         return f"{_count(self.rollout)} rollout and {_count(self.probe)} probe workers{sharing}"
 
 
@@ -80,6 +82,7 @@ def place(
         engine=engine,
         rank=rank,
         shared=shared,
+        turns=shared or bool(settings.share_gpus and ranks),
         threads=(engine_threads, rank_threads),
         engine_labels=settings.engine_labels,
     )

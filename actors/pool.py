@@ -146,11 +146,12 @@ class Pool:
     async def _sync(self, worker: Worker) -> None:
         try:
             async with asyncio.timeout(_LONGEST_START_SECONDS):
-                capacity = await worker.call("start")
+                await worker.call("start")
             while True:
                 weights = self._weights
                 async with asyncio.timeout(_LONGEST_START_SECONDS):
                     await worker.call("hold", weights)
+                    capacity = await worker.call("ping")
                 worker.weights, worker.places = weights, self._places or capacity
                 worker.idle_since = time.monotonic()
                 self._notify()
@@ -174,11 +175,16 @@ class Pool:
 
     async def _check(self, worker: Worker) -> None:
         """Give up on a worker that is dead, or whose engine is, or that does not answer in time."""
+        starting = not worker.places
         try:
             async with asyncio.timeout(self._settings.hang_seconds):
-                await worker.call("ping")
+                capacity = await worker.call("ping")
         except (WorkerLostError, RayError, TimeoutError):
             self._lose(worker)
+        else:
+            if not (starting or self._places):
+                worker.places = capacity
+                self._dispatch()
 
     def _lose(self, worker: Worker) -> None:
         if worker not in self.workers:

@@ -12,12 +12,15 @@ from vllm.model_executor.layers.fused_moe import layer as experts
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.reload import layerwise
 
-from actors.engine_spec import INSPECTED
+from actors import cpu_kernels
+from actors.engine_spec import INSPECTED, given_name
 from confsft import cpu_build
 from confsft.weights import adapter_config
 
 cpu_build.keep_unpacked_weights(utils)
 cpu_build.keep_experts_off_triton(experts)
+if cpu_build.installed():
+    cpu_kernels.install()
 
 _CHUNK = 2**22
 _LOADED_DIRECTLY = ("OAIAttention", "GptOssRoutedExperts")
@@ -111,7 +114,7 @@ class WorkerExtension:
                 if request.startswith(INSPECTED) and logits is not None:
                     entropy = torch.special.entr(logits[row].float().softmax(-1)).sum()
                     # A prefill in chunks comes here once for each, and the last one counts.
-                    self._inspections[request.partition("-")[0]] = entropy, states[row].clone()
+                    self._inspections[given_name(request)] = entropy, states[row].clone()
             return logits
 
         model.compute_logits = inspecting

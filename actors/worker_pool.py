@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import ray
@@ -41,7 +42,9 @@ class WorkerPool:
         exits: Sequence[EarlyExit] = (),
     ) -> None:
         """With no prober there are no probe workers. `seats` gives the GPUs that engines share."""
-        self._spec, self._settings, self._placement = spec, settings, placement
+        on_cores = not placement.rank.gpus and spec.tensor_parallel == 1
+        self._spec = replace(spec, threaded=on_cores)
+        self._settings, self._placement = settings, placement
         self._seats = seats
         self._prober, self._exits = ray.put(prober), ray.put(exits)
         places = settings.concurrency
@@ -72,8 +75,12 @@ class WorkerPool:
         """Free the engines' GPUs until the next `load`."""
         await asyncio.gather(*(pool.hold(None) for pool in self.pools))
 
-    async def sample(self, worker: Worker, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
-        trace: Trace = await worker.call("sample", task, sampler, max_tokens, title=str(task))
+    async def sample(
+        self, worker: Worker, task: Task, sampler: Sampler, max_tokens: int, keep: bool = False
+    ) -> Trace:
+        """With `keep`, the trace stays in the engine's cache until `probe` is done with it."""
+        keep = keep and not self._settings.probe_engines
+        trace: Trace = await worker.call("sample", task, sampler, max_tokens, keep, title=str(task))
         return trace
 
     async def complete(self, worker: Worker, task: Task, number: int) -> Outcome:
@@ -96,7 +103,7 @@ class WorkerPool:
     async def sample_and_probe(
         self, worker: Worker, task: Task, sampler: Sampler, max_tokens: int, stated: bool
     ) -> ProbedTrace:
-        trace = await self.sample(worker, task, sampler, max_tokens)
+        trace = await self.sample(worker, task, sampler, max_tokens, keep=True)
         probed: ProbedTrace = await self.probe(worker, trace, stated)
         return probed
 
@@ -140,7 +147,7 @@ class WorkerPool:
         )
 
     async def _spawn_with_engine(self, kind: type, name: str, number: int) -> Any:
-        placement, options = self._placement, engine_options(self._placement)
+        placement, options = self._placement, engine_options(self._placement, self._spec.threaded)
         gpus: tuple[str, ...] = ()
         if placement.shared and self._seats:
             seat = _joined(await self._seats(), self._spec.tensor_parallel)[number]
@@ -149,12 +156,13 @@ class WorkerPool:
         return _actor(kind, name, **options)(name, self._prober, self._spec, gpus, self._exits)
 
 
-def engine_options(placement: Placement) -> dict[str, Any]:
+def engine_options(placement: Placement, threaded: bool = False) -> dict[str, Any]:
     """Ray's options for an actor that holds an engine."""
+    variables = cpu_build.environment(placement.threads[0], gives_way=threaded)
     options = {
         "num_cpus": placement.engine.cpus,
         "num_gpus": placement.engine.gpus,
-        "runtime_env": {"env_vars": _NO_REPORTING | cpu_build.environment(placement.threads[0])},
+        "runtime_env": {"env_vars": _NO_REPORTING | variables},
     }
     labels = placement.engine_labels
     return options | ({"label_selector": labels} if labels and not placement.shared else {})

@@ -9,7 +9,9 @@ from functools import cache
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from actors.capacity import Capacity
 from actors.engine_spec import EngineSpec
+from confsft import imports
 from confsft.errors import UserError
 from confsft.prober import Probing
 from confsft.records import Branch, Continuation, Sampler, Task, Tokens, Trace
@@ -47,12 +49,10 @@ class _Worker:
         model = PurePosixPath(self._spec.base.location).name if self._spec else "no engine"
         return f"{self._name} ({model})"
 
-    async def start(self) -> int:
-        """Start the engine, if there is one, and say how many traces to send at once."""
-        if self._spec is None:
-            return _TRACES_WITHOUT_ENGINE
-        self._engine = await start_engine(self._spec)
-        return self.engine.capacity
+    async def start(self) -> None:
+        if self._spec is not None:
+            self._engine = await start_engine(self._spec)
+            self._capacity = Capacity(self._engine.cache_tokens, self._spec.context)
 
     @property
     def engine(self) -> "Engine":
@@ -68,9 +68,13 @@ class _Worker:
             self._syncing = False
             print(f"{self._name} holds {weights.location if weights else 'nothing, asleep'}")
 
-    async def ping(self) -> None:
-        if self._engine is not None and not self._syncing:
+    async def ping(self) -> int:
+        """Say how many traces to send at once."""
+        if self._engine is None:
+            return _TRACES_WITHOUT_ENGINE
+        if not self._syncing:
             await self._engine.ping()
+        return self._capacity.traces
 
     async def answer(
         self, weights: str, trunk: Tokens, branches: Sequence[Branch]
@@ -81,28 +85,41 @@ class _Worker:
 
 
 class RolloutWorker(_Worker):
-    async def sample(self, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
-        return await self.engine.sample(task, sampler, max_tokens)
+    async def sample(self, task: Task, sampler: Sampler, max_tokens: int, keep: bool) -> Trace:
+        with self._capacity.running() as finished:
+            trace = await self.engine.sample(task, sampler, max_tokens, keep)
+            finished(len(task.prompt) + len(trace.completion))
+        return trace
+
+    async def release(self, seed: int) -> None:
+        await self.engine.release(seed)
 
     async def complete(self, task: Task, number: int) -> "Outcome":
         """Sample under one of the pool's early exits."""
-        return await self._exits[number].complete(self.engine.decode, task.prompt, task.seed)
+        with self._capacity.running() as finished:
+            outcome = await self._exits[number].complete(self.engine.decode, task.prompt, task.seed)
+            finished(len(task.prompt) + outcome.thinking_tokens + outcome.answer_tokens)
+        return outcome
 
 
 class ProbeWorker(_Worker):
     async def probe(self, trace: Trace, holder: Any, *options: Any) -> Any:
         """Probe on this worker's engine, or else on `holder`, the worker with the trace's cache."""
         answer = self.answer if self._engine else holder.answer.remote
-        return await self._prober.probe(
+        probed = await self._prober.probe(
             trace, lambda trunk, branches: answer(trace.weights, trunk, branches), *options
         )
+        if not self._engine:
+            holder.release.remote(trace.task.seed)
+        return probed
 
 
 async def start_engine(spec: EngineSpec) -> "Engine":
     _end_children_with_this_process()
-    kind = await asyncio.to_thread(pkgutil.resolve_name, spec.engine)
     try:
-        engine: Engine = await kind.start(spec)
+        with imports.quickly():
+            kind = await asyncio.to_thread(pkgutil.resolve_name, spec.engine)
+            engine: Engine = await kind.start(spec)
     except ValueError as error:  # vLLM's word on a setting, which Ray may fail to pickle.
         raise UserError(f"vLLM refuses this model or its settings: {error}") from None
     return engine

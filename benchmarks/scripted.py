@@ -26,7 +26,7 @@ def byte_vocabulary() -> Vocabulary:
 class ScriptedEngine:
     """The spec's options give `seconds` for a trace, and `reply`, the tokens of every answer."""
 
-    capacity = 64
+    cache_tokens = 400_000
 
     def __init__(self, spec: EngineSpec) -> None:
         self._spec = spec
@@ -36,11 +36,14 @@ class ScriptedEngine:
     async def start(cls, spec: EngineSpec) -> Self:
         return cls(spec)
 
-    async def sample(self, task: Task, sampler: Sampler, max_tokens: int) -> Trace:
+    async def sample(self, task: Task, sampler: Sampler, max_tokens: int, keep: bool) -> Trace:
         fingerprint = self.fingerprint
         await asyncio.sleep(self._spec.options["seconds"])
         completion = np.random.default_rng(task.seed).integers(65, 90, max_tokens, np.int32)
         return Trace(task, completion, True, fingerprint)
+
+    async def release(self, seed: int) -> None:
+        pass
 
     async def answer(
         self,

@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+NICENESS = 15  # Of Ray's workers.
+
 
 @cache
 def installed() -> bool:
@@ -50,15 +52,17 @@ def mend_deepspeed(deepspeed: Any) -> None:
     deepspeed.ops.__compatible_ops__ = {}
 
 
-def environment(threads: int) -> dict[str, str]:
-    """Variables for an engine's or a rank's process."""
+def environment(threads: int, gives_way: bool = False) -> dict[str, str]:
+    """Variables for an engine's or a rank's process. One that `gives_way` uses only spare cores."""
     if not installed():
         return {}
     return {
         "OMP_NUM_THREADS": str(threads),
         "MKL_NUM_THREADS": str(threads),
-        # Engines and ranks share cores, so a waiting thread must soon give its core up.
-        "GOMP_SPINCOUNT": "2000",
+        # Waking a thread costs more than a small step, but a shared core must soon be given up.
+        "GOMP_SPINCOUNT": "300000" if gives_way else "2000",
+        # Everything waits for an engine to start. Once it has, its thread is as nice as the rest.
+        "RAY_worker_niceness": "0" if gives_way else str(NICENESS),
         # vLLM would spend longer compiling its sampler than a small run spends sampling.
         "TORCHDYNAMO_DISABLE": "1",
         # Otherwise vLLM starts one more process, and binds it to all cores but one.

@@ -42,10 +42,13 @@ class Prompter:
 
     def __init__(self, folder: Path, family: Family, today: date | None = None) -> None:
         cpu_build.mend_imports()
-        from transformers import AutoTokenizer
+        import transformers
 
+        # The file is the whole tokenizer. Choosing a class to build one would import torch too.
+        whole = (folder / "tokenizer.json").exists()
+        kind = transformers.PreTrainedTokenizerFast if whole else transformers.AutoTokenizer
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder)
+            self._tokenizer = kind.from_pretrained(folder)
         except (OSError, ValueError) as error:
             raise UserError(
                 f"The tokenizer in {folder} does not load: {error} Copy the model's tokenizer "

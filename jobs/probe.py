@@ -94,7 +94,9 @@ def _record(
         if known:
             trace = known[number]
         else:
-            trace = await workers.sample(worker, tasks[number], card.family.sampler, budget)
+            trace = await workers.sample(
+                worker, tasks[number], card.family.sampler, budget, keep=True
+            )
         return trace, await workers.probe(worker, trace)
 
     async def grade(_: int, observed: tuple[Trace, list[Observation]]) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
 
+from actors.placement import Placement
 from actors.worker_handle import Worker
 from actors.worker_pool import WorkerPool
 from confsft import storage
@@ -34,7 +35,7 @@ class Rounds:
     workers: WorkerPool
     labeler: Any
     trainer: Any
-    shared: bool
+    placement: Placement
     grader: Grader
     progress: Progress
     metrics: Metrics
@@ -84,11 +85,12 @@ class Rounds:
     async def _side_by_side(
         self, engines: list[Coroutine[Any, Any, None]], trainer: list[Coroutine[Any, Any, None]]
     ) -> None:
-        """The engines' work and the trainer's: at once, or in turn where they share GPUs."""
+        """The engines' work and the trainer's: at once, or in turn on the same devices."""
         try:
-            if self.shared and trainer:
+            if self.placement.turns and trainer:
                 await _together(engines)
-                await self.workers.sleep()
+                if self.placement.shared:
+                    await self.workers.sleep()
                 await _together(trainer)
             else:
                 await _together([*engines, *trainer])

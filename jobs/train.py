@@ -105,9 +105,7 @@ async def _run(
         workers = WorkerPool(spec, plan.prober, recipe.workers, placement, trainer.seats.remote)
         grader = stack.enter_context(Grader(plan.grader, family=plan.card.family))
         metrics = stack.enter_context(reporting(recipe.monitor, plan.run.output))
-        rounds = Rounds(
-            plan, base, workers, labeler, trainer, placement.shared, grader, progress, metrics
-        )
+        rounds = Rounds(plan, base, workers, labeler, trainer, placement, grader, progress, metrics)
         async with workers.running(rounds.watch()):
             if recipe.placement.rehearses:
                 await rounds.rehearse(max(finished - 1, 0))

@@ -10,7 +10,8 @@ from vllm.entrypoints.openai.models.serving import OpenAIServingModels
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.renderers.online_renderer import OnlineRenderer
 
-from actors.engine import ROLLOUT_PRIORITY, Engine
+from actors.engine import Engine
+from actors.engine_spec import ROLLOUT_PRIORITY
 from actors.server.service import ApiError, Emit, Payload, Service
 
 # Nemotron Nano's markers are several tokens each, which none of vLLM's parsers takes.

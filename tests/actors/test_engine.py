@@ -1,5 +1,6 @@
 """The engine on real vLLM, judged by transformers and by a freshly started engine."""
 
+import asyncio
 import shutil
 from dataclasses import replace
 
@@ -27,13 +28,14 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 CONTEXT = 256
 
 
-async def start(folder, precision="float32"):
+async def start(folder, precision="float32", **options):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in cpu_build.environment(threads=2).items():
             patch.setenv(name, value)
         from actors.engine import Engine
 
-        return await Engine.start(EngineSpec(describe(str(folder)), precision, CONTEXT))
+        spec = EngineSpec(describe(str(folder)), precision, CONTEXT, options=options)
+        return await Engine.start(spec)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -108,6 +110,45 @@ async def test_a_seed_gives_the_same_trace_and_another_seed_another(engine, task
     traces = [await engine.sample(replace(task, seed=seed), Sampler(1.5), 60) for seed in (1, 1, 2)]
     first, again, other = (trace.completion.tolist() for trace in traces)
     assert first == again != other
+
+
+# The CPU build never chooses the second, which is the one that GPUs get.
+@pytest.mark.parametrize(
+    "scheduler", ["scheduler", pytest.param("AsyncRolloutScheduler", marks=pytest.mark.slow)]
+)
+async def test_a_full_engine_keeps_each_trace_until_it_is_released(
+    scheduler, engine, card, reasoner
+):
+    async def again(task, keep):
+        trace = await small.sample(task, Sampler(1.0), 150, keep)
+        await asyncio.sleep(0.2)  # Waiting rollouts have time to take its place.
+        trunk = np.concatenate([task.prompt, trace.completion])
+        branch = Branch("next", len(trunk) - 1, (), 1)
+        (answer,) = await small.answer(trunk, [branch], lambda *_: False)
+        await small.release(task.seed)
+        return trace.completion.tolist(), answer.prefilled
+
+    tasks = [
+        Task(n, problem.id, 0, n, card.prompt(problem, INSTRUCTION, CONTEXT))
+        for n, problem in enumerate(sums(24, 0, split="validation"))
+    ]
+    roomy = await asyncio.gather(*(engine.sample(task, Sampler(1.0), 150) for task in tasks))
+    small = await start(
+        reasoner, num_gpu_blocks_override=16, scheduler_cls=f"actors.scheduler.{scheduler}"
+    )
+    try:
+        async with asyncio.timeout(120):
+            kept, lost = [
+                await asyncio.gather(*(again(task, keep) for task in tasks))
+                for keep in (True, False)
+            ]
+            await small.sample(tasks[0], Sampler(1.0), 150, keep=True)
+            await small._forget_cache()  # A sync does not wait for a release that never came.
+    finally:
+        small.close()
+    assert [tokens for tokens, _ in kept] == [trace.completion.tolist() for trace in roomy]
+    within_a_block = [sum(prefilled <= 32 for _, prefilled in each) for each in (kept, lost)]
+    assert within_a_block[0] >= 20 > 12 >= within_a_block[1]
 
 
 async def test_synced_engine_matches_fresh_engine_on_a_warm_cache(

@@ -32,6 +32,12 @@ def test_idle_engines_are_released_only_where_their_nodes_can_go():
     assert placed([Node(8, 1, up=False)] * 8).kept == 1
 
 
+def test_cores_are_taken_in_turn_only_on_request():
+    assert not placed([Node(2, 0)]).turns
+    asked = placed([Node(2, 0)], share=True)
+    assert (asked.turns, asked.shared) == (True, False)
+
+
 def test_a_cpu_pool_grows_only_when_asked_to():
     assert list(placed([Node(16, 0)]).rollout) == [1]
     assert list(placed([Node(4, 0)], rollout={"min": 1, "max": 9}).rollout) == [1, 2, 3]

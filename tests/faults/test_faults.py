@@ -32,7 +32,7 @@ def cases():
 
 
 def tripwire(folder, moment, seed):
-    count = random.Random(f"{seed} {moment}").randint(1, CALLS[moment])
+    count = random.Random(f"{seed} {moment}").randint(1, CALLS[moment]) if moment in CALLS else 100
     site = Path(__file__).parent / "site"
     return {"CONFSFT_FAULT": f"{moment},{count},{folder}", "PYTHONPATH": str(site)}
 
@@ -98,10 +98,8 @@ def test_a_killed_process_changes_nothing(victim, moment, unbroken, reasoner, tm
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "title", [TITLES["rollout worker"], "VLLM::EngineCore"], ids=["actor", "engine"]
-)
-def test_a_frozen_worker_is_replaced(title, unbroken, reasoner, tmp_path):
+def test_a_frozen_worker_is_replaced(unbroken, reasoner, tmp_path):
+    title = TITLES["rollout worker"]
     arguments = runs.small(reasoner, tmp_path / "run", "workers.hang_seconds=15")
     with runs.Session(**tripwire(tmp_path, "probe", title)) as session:
         job = start_until_reached(session, arguments, tmp_path)
@@ -111,6 +109,19 @@ def test_a_frozen_worker_is_replaced(title, unbroken, reasoner, tmp_path):
         runs.train(arguments, status=2)  # The first job lives, so a second is refused.
         assert "rollout-0 was lost" in runs.finish(job).stderr
         runs.wait_until(lambda: not session.processes(), 20, "the frozen process to end too")
+    runs.assert_same_run(tmp_path / "run", unbroken[0], reasoner)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crashes", [False, True], ids=["hung", "crashed"])
+def test_a_live_worker_whose_engine_has_stopped_is_replaced(crashes, unbroken, reasoner, tmp_path):
+    arguments = runs.small(reasoner, tmp_path / "run", "workers.hang_seconds=15")
+    with runs.Session(**tripwire(tmp_path, "decode", 0)) as session:
+        job = start_until_reached(session, arguments, tmp_path)
+        if crashes:
+            (tmp_path / "crash").touch()
+            (tmp_path / "struck").touch()
+        assert "rollout-0 was lost" in runs.finish(job).stderr
     runs.assert_same_run(tmp_path / "run", unbroken[0], reasoner)
 
 

@@ -12,10 +12,11 @@ import wrapt
 # The module, class and method of each moment, and whether the stop comes after the method has run.
 MOMENTS = {
     "rollout": ("actors.engine", "Engine", "sample", True),
+    "decode": ("actors.scheduler", "RolloutScheduler", "schedule", False),
     "probe": ("actors.engine", "Engine", "answer", False),
     "step": ("deepspeed.runtime.engine", "DeepSpeedEngine", "step", False),
     "checkpoint": ("trainers.learner", "Learner", "save", True),
-    "sync": ("actors.engine", "Engine", "_reload", True),
+    "sync": ("actors.audit", "Audit", "check_model", False),
 }
 moment, count, folder = os.environ["CONFSFT_FAULT"].split(",")
 module_name, class_name, method_name, after = MOMENTS[moment]
@@ -27,6 +28,8 @@ def stop():
         Path(folder, "reached").touch()
         while not Path(folder, "struck").exists():
             time.sleep(0.01)
+        if Path(folder, "crash").exists():
+            raise MemoryError
 
 
 @wrapt.when_imported(module_name)
