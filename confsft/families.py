@@ -29,6 +29,11 @@ class Family:
     switch: Mapping[str, bool | int | str] = field(default_factory=dict)  # Template arguments.
     system: str = ""  # For models whose switch is a system turn.
 
+    @property
+    def closing(self) -> str:
+        """What ends the thinking early."""
+        return self.markers.closing if self.markers else "\n\n"
+
 
 _THINK = Markers("<think>", "</think>", "\n</think>\n\n")
 _BRACKETS = Markers("[THINK]", "[/THINK]", "[/THINK]")

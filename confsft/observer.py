@@ -124,10 +124,7 @@ class Observer:
 
     def _closed(self, point: Point) -> tuple[int, ...]:
         """The tokens that end the thinking at a point."""
-        markers = self.prober.family.markers
-        return tuple(
-            self.prober.vocabulary.encode(point.lead + (markers.closing if markers else "\n\n"))
-        )
+        return tuple(self.prober.vocabulary.encode(point.lead + self.prober.family.closing))
 
 
 def probing(terms: Provenance) -> tuple[PointSettings, ProbeSettings]:

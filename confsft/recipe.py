@@ -15,7 +15,7 @@ from pydantic import (
 from confsft import objectives
 from confsft.confidence import ProbeSettings
 from confsft.families import FamilySettings
-from confsft.objectives import LENGTH_PENALTY, ON_POLICY_SFT, LengthPenalty
+from confsft.objectives import LENGTH_PENALTY, OBJECTIVES, LengthPenalty
 from confsft.points import PointSettings
 from confsft.problems import ProblemSource
 from confsft.records import MAX_TOKENS, Precision
@@ -93,7 +93,7 @@ class Recipe(Settings):
 
     @property
     def trains_labels(self) -> bool:
-        return self.objective not in (ON_POLICY_SFT, LENGTH_PENALTY)
+        return self.objective not in OBJECTIVES or bool(OBJECTIVES[self.objective].target)
 
     @model_validator(mode="after")
     def _every_rank_has_a_tree(self) -> Self:

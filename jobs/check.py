@@ -42,10 +42,12 @@ def check(recipe: Recipe, *, name: str = "run") -> Checked:
     placement = place(ray_cluster.nodes(), recipe.workers, recipe.placement, recipe.trainer.ranks)
     recipe = recipe.model_copy(update={"model": weights.absolute(recipe.model)})
     plan = Plan.of(recipe, writable_output(recipe.output or default_output(name)))
-    teacher = plan.teacher()
-    needs_golds = objectives.objective(recipe.objective).needs_golds
-    with Grader(plan.grader), Grader(teacher.grader if needs_golds else plan.grader):
-        fingerprints = plan.fingerprints()
+    graders = {plan.grader}
+    if objectives.objective(recipe.objective).needs_golds:
+        graders.add(plan.teacher().grader)
+    for grader in graders:  # One that cannot start says so now.
+        Grader(grader).close()
+    fingerprints = plan.fingerprints()
     saved = plan.run.saved()
     plan.run.check_resumable(plan.recipe, (saved[1].fingerprints if saved else {}) | fingerprints)
 

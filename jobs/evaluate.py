@@ -104,15 +104,14 @@ def _sample(
         which, task = items[number]
         problem = sets[which].problems[task.problem_id]
         verdict = await outcome.grade(graders[sets[which].grader], problem)
-        exited = outcome.ending in ("answered", "abstained")
-        closing = card.family.markers.closing if card.family.markers else "\n\n"
+        ending = card.family.closing + outcome.reply if outcome.exit else ""
         completion = Completion(
             benchmark=sets[which].name,
             problem_id=problem.id,
             sample=task.sample,
             question=problem.question,
             gold=problem.gold,
-            text=outcome.text + closing + outcome.reply if exited else outcome.text,
+            text=outcome.text + ending,
             tokens=outcome.tokens,
             thinking_tokens=outcome.thinking_tokens,
             finished=outcome.ending != "cut_off",
@@ -120,7 +119,7 @@ def _sample(
             correct=verdict.correct,
             timed_out=verdict.timed_out,
             probe_tokens=outcome.probe_tokens,
-            exit=outcome.ending if outcome.ending in ("answered", "abstained") else None,
+            exit=outcome.exit,
         )
         return completion.model_dump_json().encode()
 

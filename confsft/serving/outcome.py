@@ -37,6 +37,10 @@ class Outcome:
         )
 
     @property
+    def exit(self) -> Literal["answered", "abstained"] | None:
+        return self.ending if self.ending in ("answered", "abstained") else None
+
+    @property
     def tokens(self) -> int:
         """What `confsft replay` charges."""
         return self.thinking_tokens + self.answer_tokens + self.probe_tokens
