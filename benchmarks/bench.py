@@ -13,7 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import coordination, peer, stages
+from benchmarks import coordination, ours, peer
 from benchmarks.measure import Measure, interleaved, ratios
 from benchmarks.stock import another_process
 from benchmarks.workload import LONG, SHORT, Traces, Workload
@@ -21,74 +21,61 @@ from confsft import cpu_build
 from confsft.evaluation.tables import aligned
 
 Seconds = dict[str, float]
+Columns = dict[str, list[float]]  # Each figure, by repeat.
 GPU_TRACES = Traces(training=96, validation=32, median=LONG.median, cap=LONG.cap, gap=LONG.gap)
 _OUTPUTS = itertools.count()
 
 
-def ours(workload: Workload, by_stage: bool) -> Seconds:
+def _ours(workload: Workload) -> Seconds:
     output, start = workload.recipe.with_name(f"ours-{next(_OUTPUTS)}"), time.perf_counter()
-    seconds = stages.rounds(workload, output) | {"whole": time.perf_counter() - start}
-    if by_stage:
-        with another_process() as call:
-            seconds["training"] = call(stages.training, workload, output)
-        seconds |= stages.generation(workload, output)
-    print("ours", seconds, file=sys.stderr)
-    return seconds
+    ours.train(workload, output)
+    return {"whole": time.perf_counter() - start} | ours.stages(workload, output)
 
 
-def theirs(workload: Workload) -> Seconds:
+def _theirs(workload: Workload) -> Seconds:
     output, start = workload.recipe.with_name(f"peer-{next(_OUTPUTS)}"), time.perf_counter()
     with another_process() as call:
         seconds: Seconds = call(peer.rounds, workload, output)
-    seconds["whole"] = time.perf_counter() - start
-    seconds["work"] = sum(seconds[stage] for stage in ("rollouts", "probes", "training", "saving"))
-    print("peer", seconds, file=sys.stderr)
-    return seconds
+    return seconds | {"whole": time.perf_counter() - start}
 
 
-def both(workload: Workload, repeats: int, by_stage: bool) -> list[Callable[[str], list[float]]]:
-    ways = {"ours": partial(ours, workload, by_stage), "peer": partial(theirs, workload)}
-    we, they = (partial(_column, runs) for runs in interleaved(ways, repeats).values())
-    if we("examples") != they("examples"):
-        raise RuntimeError(f"The sides differ in examples: {we('examples')}, {they('examples')}.")
+def both(workload: Workload, repeats: int) -> list[Columns]:
+    def run(side: Callable[[Workload], Seconds]) -> Seconds:
+        seconds = side(workload)
+        seconds["work"] = seconds["second round"] + seconds["last validation"]
+        seconds["start-up"] = seconds["whole"] - seconds["work"] - seconds["second round"]
+        print(side.__name__, json.dumps(seconds), file=sys.stderr)
+        return seconds
+
+    runs = interleaved({"ours": partial(run, _ours), "peer": partial(run, _theirs)}, repeats)
+    we, they = ({name: [each[name] for each in side] for name in side[0]} for side in runs.values())
+    if we["examples"] != they["examples"]:
+        raise RuntimeError(f"The sides differ in examples: {we['examples']}, {they['examples']}.")
     return [we, they]
 
 
-def _column(runs: list[Seconds], name: str) -> list[float]:
-    return [run[name] for run in runs]
-
-
-def _less(these: list[float], those: list[float]) -> list[float]:
-    return [this - that for this, that in zip(these, those, strict=True)]
-
-
 def long_traces(workload: Workload, repeats: int) -> list[Measure]:
-    we, they = both(workload, repeats, by_stage=True)
-    # What probes add to sampling can be lost in its noise, so it counts as 1% of it at least.
-    added = _less(we("with probes"), we("rollouts"))
-    probes = [max(more, 0.01 * alone) for more, alone in zip(added, we("rollouts"), strict=True)]
+    we, they = both(workload, repeats)
+
+    def speed(stage: str) -> list[float]:
+        return ratios(they[stage], we[stage])
+
     return [
-        Measure("Two whole rounds, against the peer", ratios(they("whole"), we("whole")), 4),
-        Measure("Training, against TRL", ratios(they("training"), we("training")), 10),
-        Measure("Tokens prefilled for probes, over trace tokens", we("prefill"), most=0.15),
-        Measure("Probes, against the peer's second pass", ratios(they("probes 0"), probes), 2),
-        Measure(
-            "Rollouts through Ray, against bare vLLM",
-            ratios(they("rollouts 0"), we("rollouts")),
-            0.95,
-        ),
-        Measure("Weight sync, against an engine restart", ratios(we("restart"), we("sync")), 20),
+        Measure("Two whole rounds, against the peer", speed("whole"), 4),
+        Measure("Training, against TRL", speed("training"), 10),
+        Measure("Tokens prefilled for probes, over trace tokens", we["prefill"], most=0.15),
+        Measure("Probes, against the peer's second pass", speed("probes"), 2),
+        Measure("Rollouts through Ray, against bare vLLM", speed("second rollouts"), 0.95),
+        Measure("Weight sync, against an engine restart", ratios(they["restart"], we["sync"]), 20),
     ]
 
 
 def short_traces(workload: Workload, repeats: int) -> list[Measure]:
-    we, they = both(workload, repeats, by_stage=False)
-    starts = (_less(side("whole"), side("work")) for side in (they, we))
+    we, they = both(workload, repeats)
+    work, start = (ratios(they[name], we[name]) for name in ("work", "start-up"))
     return [
-        Measure(
-            "Short traces, start-up aside, against the peer", ratios(they("work"), we("work")), 1
-        ),
-        Measure("Start-up and shutdown, against the peer's", ratios(*starts)),
+        Measure("Short traces, start-up aside, against the peer", work, 1),
+        Measure("Start-up and shutdown, against the peer's", start),
     ]
 
 
@@ -114,7 +101,9 @@ def main(gpu: bool, repeats: int, parts: list[str], out: Path) -> None:
         model = call(checkpoint, folder / "model", gpu)
         long = GPU_TRACES if gpu else LONG
         every: dict[str, Callable[[], list[Measure]]] = {
-            "long": lambda: long_traces(Workload.make(folder / "long", model, long), repeats),
+            "long": lambda: long_traces(
+                Workload.make(folder / "long", model, long, in_turn=True), repeats
+            ),
             "short": lambda: short_traces(Workload.make(folder / "short", model, SHORT), repeats),
             "scaling": lambda: [coordination.scaling(repeats)],
             "trees": lambda: call(trees, gpu),

@@ -42,3 +42,11 @@ def forcing(
         "logits_processors": ["benchmarks.forcer:Forcer"],
         "additional_config": {"script": str(path)},
     }
+
+
+def probe_steps(script: Path) -> list[list[float]]:
+    """The end and the length of each engine step that has held a probe, since the last call."""
+    log = script.with_suffix(".log")
+    lines = log.read_text().splitlines() if log.exists() else []
+    log.unlink(missing_ok=True)
+    return [list(map(float, line.split())) for line in lines]

@@ -39,7 +39,8 @@ def rounds(workload: Workload, output: Path) -> dict[str, float]:
     for round_ in range(ROUNDS + 1):
         training = plan.tasks(Shelf(round_ + 1, "training")) if round_ < ROUNDS else []
         tasks = [*training, *plan.tasks(Shelf(round_, "validation"))]
-        llm = stock.stock_llm(model, plan.prober.context, plan.recipe.workers.vllm)
+        with stages.timing("start", round_):
+            llm = stock.stock_llm(model, plan.prober.context, plan.recipe.workers.vllm)
         with stages.timing("rollouts", round_):
             traces = _sample(llm, plan, tasks)
         with stages.timing("probes", round_):
@@ -55,7 +56,13 @@ def rounds(workload: Workload, output: Path) -> dict[str, float]:
                 trainer.save_model(str(model := output / f"round-{round_ + 1}"))
             stages["examples"] += len(trainer.train_dataset)
             del trainer
-    return dict(stages)
+    sampled = [stages[f"rollouts {n}"] + stages[f"probes {n}"] for n in range(ROUNDS + 1)]
+    return dict(stages) | {
+        "second round": sampled[1] + stages["training 1"] + stages["saving 1"],
+        "last validation": sampled[2],
+        "second rollouts": stages["rollouts 1"],
+        "restart": stages["start 1"],
+    }
 
 
 def _sample(llm: Any, plan: Plan, tasks: list[Task]) -> list[Trace]:
@@ -105,6 +112,8 @@ def _trainer(model: Path, plan: Plan, traces: list[ProbedTrace], output: Path) -
     from trl.trainer.sft_config import SFTConfig
     from trl.trainer.sft_trainer import SFTTrainer
 
+    if cpu_build.installed():
+        _use_every_core()
     rows = []
     for probed in traces:
         percents = [labels.label(probe.log_confidence) for probe in probed.probes]
@@ -132,3 +141,10 @@ def _trainer(model: Path, plan: Plan, traces: list[ProbedTrace], output: Path) -
         disable_tqdm=True,
     )
     return SFTTrainer(str(model), config, train_dataset=Dataset.from_list(rows))
+
+
+def _use_every_core() -> None:
+    """Have transformers repeat key heads. A CPU's backward pass gives each one to one thread."""
+    from transformers.integrations import sdpa_attention
+
+    sdpa_attention.use_gqa_in_sdpa = lambda *_, **__: False

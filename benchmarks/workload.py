@@ -34,7 +34,7 @@ class Traces:
         return [min(int(self.median * np.exp(_SPREAD * z)), self.cap) for z in scores]
 
 
-LONG = Traces(training=6, validation=1, median=11_700, cap=16_384, gap=260)
+LONG = Traces(training=8, validation=1, median=11_700, cap=16_384, gap=260)
 SHORT = Traces(training=64, validation=16, median=400, cap=1024, gap=200)
 
 
@@ -44,7 +44,8 @@ class Workload:
     traces: Traces
 
     @classmethod
-    def make(cls, folder: Path, model: Path, traces: Traces) -> Self:
+    def make(cls, folder: Path, model: Path, traces: Traces, in_turn: bool = False) -> Self:
+        """With `in_turn`, our stages never overlap, so that each can be timed."""
         folder.mkdir()
         for name, count in {"train": ROUNDS * traces.training, "valid": traces.validation}.items():
             rows = [{"question": f"What is {name} {n}?", "answer": "204"} for n in range(count)]
@@ -58,18 +59,27 @@ class Workload:
             "rollouts": {"samples": 1, "max_tokens": traces.cap},
             "validation": {"samples": 1},
             "trainer": {"gradient_checkpointing": not cpu_build.installed()},
+            "placement": {"share_gpus": in_turn or None, "rehearse": False},
         }
         workload = cls(folder / "recipe.yaml", traces)
         workload.recipe.write_text(yaml.safe_dump(recipe))
-        recipe["workers"] = {"vllm": workload._engine_options(folder / "script.json")}
+        recipe["workers"] = {"vllm": workload._engine_options()}
         workload.recipe.write_text(yaml.safe_dump(recipe))
         return workload
+
+    @property
+    def script(self) -> Path:
+        return self.recipe.with_name("script.json")
 
     def plan(self, output: Path) -> Plan:
         return Plan.of(load_recipe(str(self.recipe)), str(output))
 
-    def _engine_options(self, script: Path) -> dict[str, Any]:
-        plan, random, shapes = self.plan(script.with_name("unused")), np.random.default_rng(0), []
+    def _engine_options(self) -> dict[str, Any]:
+        plan, random, shapes = (
+            self.plan(self.recipe.with_name("unused")),
+            np.random.default_rng(0),
+            [],
+        )
         for shelf in (Shelf(0, "validation"), *(Shelf(n + 1, "training") for n in range(ROUNDS))):
             tasks = plan.tasks(shelf)
             for task, length in zip(
@@ -80,7 +90,7 @@ class Workload:
                     Shape(task.prompt.tolist(), int(length), places[places < length - 3].tolist())
                 )
         config = plan.card.config
-        options = forcing(script, shapes, plan.prober.vocabulary, config["eos_token_id"])
+        options = forcing(self.script, shapes, plan.prober.vocabulary, config["eos_token_id"])
         if cpu_build.installed():  # A GPU's cache is smaller than a round as it is.
             tokens = sum(
                 shape.length for shape in shapes[: self.traces.training + self.traces.validation]
