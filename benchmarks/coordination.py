@@ -10,6 +10,7 @@ import json
 import tempfile
 import time
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from actors.labeler import Labeler
 from actors.placement import place
 from actors.worker_pool import WorkerPool
 from benchmarks import scripted
-from benchmarks.measure import Measure, interleaved, ratios
+from benchmarks.measure import Measure, in_turns, ratios
 from benchmarks.scripted import byte_vocabulary
 from confsft import schedule
 from confsft.confidence import ProbeSettings
@@ -85,18 +86,19 @@ async def one_round(workers: WorkerPool, problems: int, tokens: int) -> dict[str
 def scaling(repeats: int) -> Measure:
     """Each engine writes a trace in 3 s, about an H100's rate for Qwen3-4B, and gets eight."""
 
-    async def seconds(count: int) -> float:
+    async def time_each(count: int, times: int) -> None:
         settings = WorkerSettings(rollout=PoolSize(min=count), concurrency=1)
         workers = scripted_pool(settings, TOKENS, seconds=3)
         async with workers.running():
             await workers.load(BASE)
-            return (await one_round(workers, count, TOKENS))["seconds"]
+            for _ in range(times):
+                seconds[count].append((await one_round(workers, count, TOKENS))["seconds"])
 
-    def timed(count: int) -> float:
+    seconds: dict[int, list[float]] = {1: [], 32: []}
+    for count, turns in groupby(in_turns(list(seconds), repeats)):  # Neighbours share a pool.
         with ray_cluster.connected():
-            return ray_cluster.run_to_end(seconds(count))
-
-    one, many = interleaved({str(n): partial(timed, n) for n in (1, 32)}, repeats).values()
+            ray_cluster.run_to_end(time_each(count, len(list(turns))))
+    one, many = seconds.values()
     return Measure("From 1 to 32 scripted engines, over ideal scaling", ratios(one, many), 0.9)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 _Figure = TypeVar("_Figure")
+_Way = TypeVar("_Way")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,12 +37,15 @@ class Measure:
 def interleaved(
     ways: Mapping[str, Callable[[], _Figure]], repeats: int
 ) -> dict[str, list[_Figure]]:
-    """Run each way in turn, in an order that flips, so that drift in the machine favours none."""
     figures: dict[str, list[_Figure]] = {name: [] for name in ways}
-    for repeat in range(repeats):
-        for name in list(ways)[:: -1 if repeat % 2 else 1]:
-            figures[name].append(ways[name]())
+    for name in in_turns(list(ways), repeats):
+        figures[name].append(ways[name]())
     return figures
+
+
+def in_turns(ways: Sequence[_Way], repeats: int) -> list[_Way]:
+    """An order that flips with each repeat, so that drift in the machine favours none."""
+    return [way for repeat in range(repeats) for way in ways[:: -1 if repeat % 2 else 1]]
 
 
 def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:

@@ -36,8 +36,9 @@ from transformers import Adafactor, PreTrainedModel
 SMALL = Shape(1, 320, 1216, 2, 2, 32, 4096)
 LENGTHS = {"8K": 8192, "16K": 16_384}
 WINDOW = 128
-REPEATS = 3
+REPEATS, CPU_REPEATS = 3, {"8K": 7, "16K": 3}
 H100_FLOPS = 989e12  # Dense bf16, by NVIDIA's data sheet.
+_HEAP_BYTES = 2**32
 
 
 def measures(device: torch.device) -> list[Measure]:
@@ -70,6 +71,7 @@ def _reusing_memory() -> Iterator[None]:
     trim_threshold, map_threshold, most_mappings = -1, -3, -4
     libc.mallopt(trim_threshold, -1)
     libc.mallopt(most_mappings, 0)
+    torch.ones(_HEAP_BYTES, dtype=torch.uint8)  # Or the heap would keep growing, a fault a page.
     try:
         yield
     finally:  # The values that glibc settles on by itself.
@@ -85,7 +87,7 @@ def _against_the_trunk(model: PreTrainedModel, shape: Shape, label: str) -> list
     ways = {"tree": partial(_passes, model, [tree]), "trunk": partial(_passes, model, [trunk])}
     peaks = {name: _peak_bytes(model, way) for name, way in ways.items()}  # This warms up too.
     # A CPU's times vary more, so its repeats go where the bound is tight.
-    repeats = REPEATS if model.device.type == "cuda" else 2 if shape.window else 5
+    repeats = REPEATS if model.device.type == "cuda" else 2 if shape.window else CPU_REPEATS[label]
     seconds = interleaved({n: partial(_seconds, model, way) for n, way in ways.items()}, repeats)
     flops = counted_flops(shape, tree) / counted_flops(shape, trunk)
     times = [ratio / flops for ratio in ratios(seconds["tree"], seconds["trunk"])]
