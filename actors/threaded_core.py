@@ -23,7 +23,7 @@ from vllm.v1.engine.exceptions import EngineDeadError
 from confsft import cpu_build
 
 _STALL_SECONDS = 0.001
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS, _REMEMBERED = 0.2, 8
 _NOISE = 0.25  # Of a core. Ray's own processes take less.
 
 
@@ -106,12 +106,15 @@ class _SpareCores:
     def __init__(self) -> None:
         self._cores, self._most = os.sched_getaffinity(0), get_num_threads()
         self._looked, self._taken = time.monotonic(), self._taken_by_others()
+        self._usually = 0.0
 
     def follow(self) -> None:
         if (seconds := time.monotonic() - self._looked) > _LOOK_SECONDS:
             before, self._taken = self._taken, self._taken_by_others()
             self._looked += seconds
-            spare = len(self._cores) - math.ceil((self._taken - before) / seconds - _NOISE)
+            busy = (self._taken - before) / seconds
+            self._usually += (busy - self._usually) / _REMEMBERED  # Work that comes in bursts.
+            spare = len(self._cores) - math.ceil(max(busy, self._usually) - _NOISE)
             set_num_threads(max(1, min(spare, self._most)))
 
     def _taken_by_others(self) -> float:
