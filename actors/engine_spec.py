@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from confsft.errors import UserError
 from confsft.records import Precision
 from confsft.trainer_settings import Lora
 from confsft.weights import Weights
@@ -33,3 +34,10 @@ class EngineSpec:
     threaded: bool = False  # Whether vLLM's core runs on a thread, and not in its own process.
     options: Mapping[str, Any] = field(default_factory=dict)  # The user's, for vLLM.
     engine: str = DEFAULT  # By name, so that only workers import vLLM.
+
+    def __post_init__(self) -> None:
+        if self.inspects and self.options.get("speculative_config"):
+            raise UserError(
+                "The signals eat and hidden cannot be read from an engine that speculates. "
+                "Leave out workers.vllm.speculative_config."
+            )

@@ -35,6 +35,8 @@ def threaded_llm(arguments: AsyncEngineArgs) -> AsyncLLM:
 class _Client:
     """What `AsyncLLM` asks of its core. Calls take turns with the core's steps."""
 
+    engine_ranks_managed = (0,)
+
     def __init__(self, vllm_config: Any, executor_class: type, log_stats: bool, **_: Any) -> None:
         self.resources = SimpleNamespace(engine_dead=False)
         self._thread = ThreadPoolExecutor(1, "engine", os.nice, (cpu_build.NICENESS,))

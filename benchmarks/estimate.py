@@ -4,7 +4,7 @@ python -m benchmarks.estimate
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ BANDWIDTH = 0.8 * 3.35e12  # Bytes a second. Decoding is bound by it.
 WEIGHT_BYTES, CACHE_BYTES, TOKEN_BYTES = 8e9, 56e9, 147_456
 SHORTEST_STEP = 0.005  # Seconds for a token, however small the batch.
 PROBE_STEPS = 5  # Each reads its prefix.
+DRAFTED, TOKENS_A_STEP = 4, 1.65  # With n-gram speculation: see benchmarks/speculation.py.
 RESTART, SYNC = 90, 20  # Seconds, saving included.
 
 
@@ -32,6 +33,7 @@ class Work:
     prefill: float
     tree: float
     examples: float
+    longest: float = LONG.cap * SHORTEST_STEP  # Of a trace that reaches the cap.
 
 
 def mean_trace() -> Work:
@@ -50,10 +52,17 @@ def mean_trace() -> Work:
     )
 
 
+def speculating(work: Work) -> Work:
+    """Fewer steps read the cache, and each computes its drafts too."""
+    drafts = DRAFTED * float(np.mean(LONG.lengths(32))) * WEIGHT_BYTES / PREFILL_RATE
+    sampling = (work.sampling + drafts) / TOKENS_A_STEP
+    return replace(work, sampling=sampling, longest=work.longest / TOKENS_A_STEP)
+
+
 def generation(work: Work, gpus: int, prefills: bool) -> float:
     traces = TRAINING + VALIDATION
     probes = (TRAINING + 2 * VALIDATION) * work.probes + prefills * traces * work.prefill
-    return max(traces * work.sampling / gpus, LONG.cap * SHORTEST_STEP) + probes / gpus
+    return max(traces * work.sampling / gpus, work.longest) + probes / gpus
 
 
 def ours(work: Work, gpus: int) -> tuple[float, str]:
@@ -62,7 +71,7 @@ def ours(work: Work, gpus: int) -> tuple[float, str]:
     plans = [(generation(work, gpus, False) + training / gpus, "taking turns")]
     for ranks in range(1, gpus):
         # The trainer starts once the first traces end, and its last step follows the last.
-        trained = LONG.cap * SHORTEST_STEP + math.ceil(TRAINING / ranks) * work.tree
+        trained = work.longest + math.ceil(TRAINING / ranks) * work.tree
         sampled = generation(work, gpus - ranks, False) + work.tree
         plans.append((max(trained, sampled), f"{ranks} rank(s) beside the engines"))
     seconds, plan = min(plans)
@@ -70,13 +79,15 @@ def ours(work: Work, gpus: int) -> tuple[float, str]:
 
 
 def main() -> None:
-    work = mean_trace()
-    print("| H100s | confsft, minutes | Peer, minutes | Ratio | Best placement |")
-    print("|---|---|---|---|---|")
+    plain = mean_trace()
+    print("| H100s | Speculation | confsft, minutes | Peer, minutes | Ratio | Best placement |")
+    print("|---|---|---|---|---|---|")
     for gpus in (1, 8, 64):
-        seconds, plan = ours(work, gpus)
-        peer = generation(work, gpus, True) + TRAINING * work.examples / gpus + RESTART
-        print(f"| {gpus} | {seconds / 60:.1f} | {peer / 60:.1f} | {peer / seconds:.1f}x | {plan} |")
+        for name, work in {"Off": plain, "On": speculating(plain)}.items():
+            seconds, plan = ours(work, gpus)
+            peer = generation(work, gpus, True) + TRAINING * work.examples / gpus + RESTART
+            figures = f"{seconds / 60:.1f} | {peer / 60:.1f} | {peer / seconds:.1f}x"
+            print(f"| {gpus} | {name} | {figures} | {plan} |")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from pydantic import Field
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
@@ -27,7 +28,10 @@ MANIFEST = "classifier.json"
 
 class Training(Settings):
     encoder: str = "FacebookAI/roberta-base"
-    members: int = Field(default=3, ge=1, le=100)  # Copies of the encoder, each trained apart.
+    # Copies of the encoder, each trained apart. On a CPU, two more cost an hour for little gain.
+    members: int = Field(
+        default_factory=lambda: 3 if torch.cuda.is_available() else 1, ge=1, le=100
+    )
     epochs: int = Field(default=8, ge=1, le=1000)
     learning_rate: float = Field(default=6e-5, gt=0, le=1)
     held_out: float = Field(default=0.15, ge=0, lt=1)  # The share of traces kept for scoring.

@@ -25,7 +25,8 @@ def train(
         str | None, typer.Option(metavar="MODEL", help="By default, roberta-base.")
     ] = None,
     members: Annotated[
-        int | None, typer.Option(help="Copies of the encoder to train and average. By default, 3.")
+        int | None,
+        typer.Option(help="Copies of the encoder to average. By default 3, or 1 with no GPU."),
     ] = None,
     epochs: Annotated[int | None, typer.Option(help="By default, 8.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="By default, 6e-5.")] = None,

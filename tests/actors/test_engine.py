@@ -151,6 +151,23 @@ async def test_a_full_engine_keeps_each_trace_until_it_is_released(
     assert within_a_block[0] >= 20 > 12 >= within_a_block[1]
 
 
+@pytest.mark.slow
+async def test_speculation_changes_no_greedy_trace_and_no_probe(engine, card, task, reasoner):
+    ngrams = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2}
+    drafting = await start(reasoner, speculative_config=ngrams | {"prompt_lookup_max": 4})
+    try:
+        traces = [await each.sample(task, Sampler(0), 150) for each in (engine, drafting)]
+        plain, drafted = [await probe(each, card, traces[0]) for each in (engine, drafting)]
+        sampled = await drafting.sample(task, Sampler(0.6, 0.95, 20), 150, keep=True)
+    finally:
+        drafting.close()
+    assert traces[0].completion.tolist() == traces[1].completion.tolist()
+    assert [each.answer for each in drafted.probes] == [each.answer for each in plain.probes]
+    confidences = ([each.log_confidence for each in side.probes] for side in (drafted, plain))
+    assert next(confidences) == pytest.approx(next(confidences), abs=1e-4)
+    assert sampled.finished
+
+
 async def test_synced_engine_matches_fresh_engine_on_a_warm_cache(
     engine, card, task, reasoner, tmp_path
 ):
@@ -234,3 +251,8 @@ async def test_a_skipped_reload_is_caught_in_bf16_at_the_papers_rate(
         await engine.load(weights)
     finally:
         engine.close()
+
+
+async def test_an_engine_that_speculates_cannot_be_inspected():
+    with pytest.raises(UserError, match="speculative_config"):
+        EngineSpec(None, "float32", 8, inspects=True, options={"speculative_config": {"a": 1}})
