@@ -11,6 +11,7 @@ from vllm.model_executor.layers import utils
 from vllm.model_executor.layers.fused_moe import layer as experts
 from vllm.model_executor.model_loader import get_model_loader
 from vllm.model_executor.model_loader.reload import layerwise
+from vllm.v1.sample import rejection_sampler
 
 from actors import cpu_kernels
 from actors.engine_spec import INSPECTED, given_name
@@ -19,6 +20,7 @@ from confsft.weights import adapter_config
 
 cpu_build.keep_unpacked_weights(utils)
 cpu_build.keep_experts_off_triton(experts)
+cpu_build.mend_speculation(rejection_sampler)
 if cpu_build.installed():
     cpu_kernels.install()
 

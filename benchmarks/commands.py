@@ -4,6 +4,7 @@ python -m benchmarks.commands
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -40,7 +41,7 @@ from trainers.episode_classifier import Training
 from trainers.reasoner import cached_reasoner
 
 SAMPLED = {"small": 20, "large": 400}  # Traces, for the commands that run a model.
-ROWS = {"small": 400, "large": 20_000}  # For those that read a file.
+ROWS = {"small": 400, "large": 4000}  # For those that read a file.
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CONFSFT = str(Path(sys.executable).with_name("confsft"))
 
@@ -63,10 +64,11 @@ def with_a_model(model: str, folder: Path, count: int) -> Iterator[Command]:
     """The shell's outputs go to `folder`, and are read by `on_files`."""
     sums = str(_write(folder / "sums.jsonl", _sums(count)))
     settings = ["samples=1", "max_tokens=192", "points.marker=paragraph"]
+    evaluating = validated(EvalSettings, {}, settings[:2])
     yield Command(
         "eval",
-        [model, "--problems", sums, "--out", folder / "eval", *settings],
-        lambda: evaluate(model, [sums], f"{folder}/eval2", validated(EvalSettings, {}, settings)),
+        [model, "--problems", sums, "--out", folder / "eval", *settings[:2]],
+        lambda: evaluate(model, [sums], f"{folder}/eval2", evaluating),
     )
     probing = validated(TrajectorySettings, {}, settings)
     yield Command(
@@ -95,7 +97,8 @@ def on_files(sampled: Path, folder: Path, rows: int) -> Iterator[Command]:
     yield Command("problems", [sums], lambda: read_problems(sums))
     lines = _repeated(sampled / "eval/completions.jsonl", folder / "lines.jsonl", rows)
     yield Command("grade", [lines], lambda: list(grade(lines)))
-    yield Command("compare", [lines, lines], lambda: compare(lines, lines))
+    other = shutil.copy(lines, f"{folder}/other.jsonl")
+    yield Command("compare", [lines, other], lambda: compare(lines, other))
     probed = _repeated(sampled / "probed.jsonl", folder / "trajectories.jsonl", rows)
     rule, page = folder / "rule.json", folder / "page.html"
     yield Command("calibrate", [probed, "--out", rule], lambda: calibrate(probed))
@@ -116,7 +119,9 @@ def on_files(sampled: Path, folder: Path, rows: int) -> Iterator[Command]:
         ),
     )
     yield Command(
-        "episodes shares", [classifier, lines], lambda: episodes.measure(classifier, lines)
+        "episodes shares",
+        [classifier, lines, "--limit", rows // 10],
+        lambda: episodes.measure(classifier, lines, limit=rows // 10),
     )
 
 

@@ -116,6 +116,19 @@ def keep_experts_off_triton(layer: Any) -> None:
     layer.FusedMoEConfig = lambda **fields: config(**fields | {"is_lora_enabled": False})
 
 
+def mend_speculation(rejection_sampler: Any) -> None:
+    """Call with vLLM's `sample.rejection_sampler` in its worker."""
+    if not installed():
+        return
+
+    # vLLM's own writes to a copy, so drafts would be judged by an uninitialised sampler.
+    def expand(x: Any, ends: Any, _: int, replace_from: int = 0, replace_to: int = 0) -> Any:
+        counts = ends.diff(prepend=ends.new_zeros(1))
+        return x.masked_fill(x == replace_from, replace_to).repeat_interleave(counts)
+
+    rejection_sampler.expand_batch_to_tokens = expand
+
+
 def repack(model: Any, utils: Any) -> None:
     """Call with vLLM's model and its `layers.utils` after a reload."""
     if not installed():

@@ -9,6 +9,7 @@ import pytest
 import pytest_asyncio
 import torch
 from safetensors.torch import load_file, save_file
+from scipy.stats import ks_2samp
 from transformers import AutoModelForCausalLM
 
 from actors.engine_spec import EngineSpec
@@ -152,20 +153,26 @@ async def test_a_full_engine_keeps_each_trace_until_it_is_released(
 
 
 @pytest.mark.slow
-async def test_speculation_changes_no_greedy_trace_and_no_probe(engine, card, task, reasoner):
+async def test_speculation_changes_no_probe_and_no_distribution(engine, card, task, reasoner):
+    async def sampled_lengths(engine):
+        tasks, sampler = [replace(task, seed=seed) for seed in range(300)], Sampler(1.5, 0.95, 20)
+        sampled = await asyncio.gather(*(engine.sample(each, sampler, 150) for each in tasks))
+        return [len(trace.completion) for trace in sampled]
+
     ngrams = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 2}
     drafting = await start(reasoner, speculative_config=ngrams | {"prompt_lookup_max": 4})
     try:
         traces = [await each.sample(task, Sampler(0), 150) for each in (engine, drafting)]
         plain, drafted = [await probe(each, card, traces[0]) for each in (engine, drafting)]
-        sampled = await drafting.sample(task, Sampler(0.6, 0.95, 20), 150, keep=True)
+        lengths = [await sampled_lengths(each) for each in (engine, drafting)]
     finally:
         drafting.close()
     assert traces[0].completion.tolist() == traces[1].completion.tolist()
     assert [each.answer for each in drafted.probes] == [each.answer for each in plain.probes]
     confidences = ([each.log_confidence for each in side.probes] for side in (drafted, plain))
     assert next(confidences) == pytest.approx(next(confidences), abs=1e-4)
-    assert sampled.finished
+    assert len(set(lengths[0])) > 2  # How often it checks its sum is left to chance.
+    assert ks_2samp(*lengths).pvalue > 0.01
 
 
 async def test_synced_engine_matches_fresh_engine_on_a_warm_cache(
