@@ -4,7 +4,6 @@ In a process of its own, the core would import vLLM again on the cores that it i
 """
 
 import asyncio
-import math
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -13,18 +12,16 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import psutil
-from torch import get_num_threads, set_num_threads  # Before vLLM puts a no-op in its place.
 from vllm import AsyncEngineArgs
 from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.engine.core_client import EngineCoreClient, InprocClient
 from vllm.v1.engine.exceptions import EngineDeadError
 
+from actors import strides
+from actors.spare_cores import SpareCores
 from confsft import cpu_build
 
 _STALL_SECONDS = 0.001
-_LOOK_SECONDS, _REMEMBERED = 0.2, 8
-_NOISE = 0.25  # Of a core. Ray's own processes take less.
 
 
 def threaded_llm(arguments: AsyncEngineArgs) -> AsyncLLM:
@@ -45,7 +42,9 @@ class _Client:
         ).result()
         self._outputs: asyncio.Queue[Any] = asyncio.Queue()
         self._stepping = False
-        self._threads = _SpareCores()
+        self._calls_made = self._calls_begun = 0
+        self._threads = SpareCores()
+        strides.install(self._client.engine_core, self._undisturbed)
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
         method = getattr(self._client, name.removesuffix("_async"))
@@ -54,6 +53,7 @@ class _Client:
             if self.resources.engine_dead:
                 raise EngineDeadError
             self._loop = asyncio.get_running_loop()
+            self._calls_made += 1
             # A cancelled caller's request must still be added, or aborted.
             return await asyncio.shield(
                 self._loop.run_in_executor(self._thread, self._call, method, arguments)
@@ -72,10 +72,15 @@ class _Client:
         self._client.shutdown()
 
     def _call(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        self._calls_begun += 1
         result = method(*arguments)
         if not self._stepping:
             self._step_again()
         return result
+
+    def _undisturbed(self) -> bool:
+        self._threads.follow()
+        return self._calls_begun == self._calls_made and not self.resources.engine_dead
 
     def _step_again(self) -> None:
         core = self._client.engine_core
@@ -97,28 +102,3 @@ class _Client:
             self.resources.engine_dead = True
             self._loop.call_soon_threadsafe(self._outputs.put_nowait, error)
         self._step_again()
-
-
-class _SpareCores:
-    """Leaves to the trainer the cores that it is using.
-
-    A step waits many times for all of its threads, so one with no core to itself stalls the rest.
-    """
-
-    def __init__(self) -> None:
-        self._cores, self._most = os.sched_getaffinity(0), get_num_threads()
-        self._looked, self._taken = time.monotonic(), self._taken_by_others()
-        self._usually = 0.0
-
-    def follow(self) -> None:
-        if (seconds := time.monotonic() - self._looked) > _LOOK_SECONDS:
-            before, self._taken = self._taken, self._taken_by_others()
-            self._looked += seconds
-            busy = (self._taken - before) / seconds
-            self._usually += (busy - self._usually) / _REMEMBERED  # Work that comes in bursts.
-            spare = len(self._cores) - math.ceil(max(busy, self._usually) - _NOISE)
-            set_num_threads(max(1, min(spare, self._most)))
-
-    def _taken_by_others(self) -> float:
-        times = [each for n, each in enumerate(psutil.cpu_times(percpu=True)) if n in self._cores]
-        return sum(each.user + each.nice + each.system for each in times) - time.process_time()

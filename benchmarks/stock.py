@@ -23,9 +23,8 @@ def another_process() -> Iterator[Callable[..., Any]]:
 
 def _prepare() -> None:
     os.dup2(2, 1)
-    os.environ |= cpu_build.environment(len(os.sched_getaffinity(0)))
+    os.environ |= cpu_build.environment(len(os.sched_getaffinity(0)), gives_way=True)
     os.environ |= {"VLLM_LOGGING_LEVEL": "ERROR", "VLLM_NO_USAGE_STATS": "1"}
-    os.environ.pop("GOMP_SPINCOUNT", None)  # It has the cores to itself.
     cpu_build.mend_imports()
     cpu_build.mend_children()
 
