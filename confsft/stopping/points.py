@@ -161,10 +161,10 @@ class Points:
         """By trace and falling threshold, the first point that reaches it, else `len(scores)`."""
         levels = len(thresholds) + 1
         reached = np.searchsorted(thresholds[::-1], scores, "right")
-        # Lifting each trace above the last lets one running maximum and one search serve them all.
+        # Lifting each trace above the last lets one running maximum and one count serve them all.
         record = np.maximum.accumulate(reached + self.trace * levels)
-        wanted = np.arange(len(self.counts))[:, None] * levels + np.arange(1, levels)
-        first = np.searchsorted(record, wanted)[:, ::-1]
+        below = np.bincount(record, minlength=len(self.counts) * levels).cumsum()
+        first = below.reshape(-1, levels)[:, :-1][:, ::-1]
         return np.where(first < np.cumsum(self.counts)[:, None], first, len(scores))
 
 

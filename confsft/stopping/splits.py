@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from confsft.stopping.audit import Outcome
 from confsft.stopping.baselines import Baselines
@@ -42,23 +43,27 @@ def outcomes(
     table: Table, splits: Sequence[Split], goals: Sequence[tuple[str, Goal]]
 ) -> list[Outcome]:
     """One for each labelled goal. Baselines among them may differ only in procedure and risk."""
-    runs: list[list[_Run]] = [[] for _ in goals]
-    for split in splits:
-        calibration, held_out = table.take(split.calibration), table.take(split.held_out)
-        baselines = None
-        for (_, goal), found in zip(goals, runs, strict=True):
-            if goal.procedure == "certified":
-                rule = choose_rule(calibration, goal)
-            else:
-                baselines = baselines or Baselines.of(calibration, goal)
-                rule = baselines.choose(goal)
-            found.append(
-                _Run(rule.signal is not None, measure(rule, calibration), measure(rule, held_out))
-            )
-    return [_summary(*labelled, found) for labelled, found in zip(goals, runs, strict=True)]
+    by_split = Parallel(n_jobs=-1)(delayed(_runs)(table, split, goals) for split in splits)
+    by_goal = zip(*by_split, strict=True)
+    return [_summary(*labelled, runs) for labelled, runs in zip(goals, by_goal, strict=True)]
 
 
-def _summary(label: str, goal: Goal, runs: list[_Run]) -> Outcome:
+def _runs(table: Table, split: Split, goals: Sequence[tuple[str, Goal]]) -> list[_Run]:
+    calibration, held_out = table.take(split.calibration), table.take(split.held_out)
+    baselines, runs = None, []
+    for _, goal in goals:
+        if goal.procedure == "certified":
+            rule = choose_rule(calibration, goal)
+        else:
+            baselines = baselines or Baselines.of(calibration, goal)
+            rule = baselines.choose(goal)
+        runs.append(
+            _Run(rule.signal is not None, measure(rule, calibration), measure(rule, held_out))
+        )
+    return runs
+
+
+def _summary(label: str, goal: Goal, runs: Sequence[_Run]) -> Outcome:
     def mean(values: Sequence[float | None]) -> float | None:
         return None if None in values else float(np.array(values).mean())
 
