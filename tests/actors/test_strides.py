@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,13 +12,14 @@ import pytest
 from actors.engine_spec import EngineSpec
 from confsft import cpu_build
 from confsft.records import Branch, Sampler, Task
+from confsft.trainer_settings import Lora
 from confsft.weights import describe
 from tests.tiny_models import tiny_model
 
-CONTEXT = 256
+CONTEXT, TARGETS = 256, ["q_proj", "v_proj", "down_proj"]
 
 
-async def both_ways(folder, blocks):
+async def both_ways(folder, blocks, adapter):
     from actors import strides
     from actors.engine import Engine
 
@@ -32,7 +34,10 @@ async def both_ways(folder, blocks):
 
     options = {"num_gpu_blocks_override": blocks}
     spec = EngineSpec(describe(folder), "float32", CONTEXT, threaded=True, options=options)
+    spec = replace(spec, adapter=adapter and Lora(rank=8, targets=TARGETS))
     engine, random, found = await Engine.start(spec), np.random.default_rng(0), []
+    if adapter:
+        await engine.load(describe(adapter))
     scheduler = engine.llm.engine_core._client.engine_core.scheduler
     tasks = [Task(n, "", 0, n, random.integers(20, 250, 3 + n, np.int32)) for n in range(18)]
     for longest in (strides.LONGEST, 0):
@@ -45,25 +50,34 @@ async def both_ways(folder, blocks):
     return found
 
 
-def in_its_own_process(folder, blocks):
+def in_its_own_process(*arguments):
     """An engine on a thread changes torch for its whole process."""
     os.environ.update(cpu_build.environment(threads=2))
     cpu_build.mend_imports()
-    return asyncio.run(both_ways(folder, blocks))
+    return asyncio.run(both_ways(*arguments))
 
 
 @pytest.mark.skipif(not cpu_build.installed(), reason="Only a CPU's engine strides.")
 @pytest.mark.parametrize(
-    ("name", "blocks"),
+    ("name", "blocks", "adapted"),
     [
-        ("qwen3", 24),  # Too few for all, so that some are preempted.
-        pytest.param("gemma4", 200, marks=pytest.mark.slow),
-        pytest.param("gpt-oss", 200, marks=pytest.mark.slow),
+        ("qwen3", 24, False),  # Too few for all, so that some are preempted.
+        pytest.param("llama", 200, True, marks=pytest.mark.slow),
+        pytest.param("gemma4", 200, False, marks=pytest.mark.slow),
+        pytest.param("gpt-oss", 200, False, marks=pytest.mark.slow),
     ],
 )
-def test_strides_give_the_same_traces_and_cache_in_fewer_steps(name, blocks, tmp_path):
+def test_strides_give_the_same_traces_and_cache_in_fewer_steps(name, blocks, adapted, tmp_path):
+    folder, adapter = str(tiny_model(name, tmp_path / "base")), None
+    if adapted:
+        from peft import LoraConfig, get_peft_model
+        from transformers import AutoModelForCausalLM
+
+        config = LoraConfig(r=8, target_modules=TARGETS, init_lora_weights=False)
+        model = get_peft_model(AutoModelForCausalLM.from_pretrained(folder), config)
+        model.save_pretrained(adapter := str(tmp_path / "adapter"))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        found = pool.submit(in_its_own_process, str(tiny_model(name, tmp_path)), blocks).result()
+        found = pool.submit(in_its_own_process, folder, blocks, adapter).result()
     (tokens, ended, scores, prefilled, steps), stepped = found
     assert (tokens, ended) == stepped[:2]
     assert set(ended) == {True, False}
