@@ -35,6 +35,7 @@ from jobs.probe import probe
 from jobs.recipe_files import load_recipe, validated
 from jobs.replay import replay
 from jobs.report import report
+from jobs.reproduce import reproduce
 from jobs.serve import serve
 from jobs.train import train
 from trainers.episode_classifier import Training
@@ -84,6 +85,14 @@ def with_a_model(model: str, folder: Path, count: int) -> Iterator[Command]:
         [*run, f"output={folder}/run"],
         lambda: train(load_recipe("quickstart", [*run, f"output={folder}/run2"])),
     )
+    whole = [*run, f"reproduce.benchmarks=[{sums}]", "reproduce.samples=1"]
+    whole += [f"reproduce.calibration={{path: 'sums:validation', limit: {count}}}"]
+    whole += ["reproduce.max_tokens=192", "reproduce.risk=0.1"]
+    yield Command(
+        "reproduce",
+        ["quickstart", *whole, f"output={folder}/paper"],
+        lambda: reproduce("quickstart", [*whole, f"output={folder}/paper2"]),
+    )
     serving = validated(ServeSettings, {}, settings[1:])
     yield Command(
         "serve",
@@ -113,10 +122,11 @@ def on_files(sampled: Path, folder: Path, rows: int) -> Iterator[Command]:
     corpus, classifier = _write(folder / "corpus.jsonl", sentences), folder / "classifier"
     yield Command(
         "episodes train",
-        [corpus, "--out", classifier, "--encoder", ENCODER, "--members=1", "--epochs=1"],
-        lambda: episodes.train(
-            corpus, folder / "c2", Training(encoder=ENCODER, members=1, epochs=1)
-        ),
+        [corpus, "--out", classifier, "--encoder", ENCODER],
+        lambda: episodes.train(corpus, folder / "c2", Training(encoder=ENCODER)),
+    )
+    yield Command(
+        "episodes score", [classifier, corpus], lambda: episodes.score(classifier, corpus)
     )
     yield Command(
         "episodes shares",

@@ -1,19 +1,19 @@
 """Train the episode classifier, score it, and measure the episode shares of traces."""
 
+import random
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from rich.console import Console
-from rich.progress import Progress as ProgressBar
+from rich.progress import track
 
 from confsft.analysis.episodes.agreement import Agreement, agreement
-from confsft.analysis.episodes.corpus import LabelledTrace, hold_out, read_corpus
+from confsft.analysis.episodes.corpus import LabelledTrace, categories_of, hold_out, read_corpus
 from confsft.analysis.episodes.shares import Profile, Shift, Tally, profile, shift
 from confsft.analysis.episodes.thinking import (
     Thinking,
@@ -24,9 +24,9 @@ from confsft.analysis.episodes.thinking import (
 from confsft.errors import UserError
 from confsft.storage import is_uri
 from trainers.episode_classifier import EpisodeClassifier, Training
-from trainers.episode_encoder import Progress, load_tokenizer
+from trainers.episode_encoder import SentenceEncoder, load_tokenizer
 
-TRACES_AT_ONCE = 16  # Enough windows to fill batches of one length.
+_Trace = TypeVar("_Trace")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +42,10 @@ def train(
     """Write a classifier to the folder `out`, and return its score on the held-out traces."""
     training = training or Training()
     taught, held = hold_out(read_corpus(corpus), training.held_out, training.seed)
-    folder = _vacant_folder(out)
-    with _progress("Training") as progress:
-        classifier = EpisodeClassifier.fit(taught, training, progress)
+    categories, folder = categories_of(taught), _vacant_folder(out)
+    random.Random(training.seed).shuffle(taught)
+    encoder = SentenceEncoder(training.encoder)
+    classifier = EpisodeClassifier.fit(categories, encoder, _progress("Training", taught))
     result = _agreement(classifier, held) if held else None
     record = {"training": training.model_dump(), "held_out": result and asdict(result)}
     classifier.save(folder, record)
@@ -71,7 +72,7 @@ def measure(
     # Both sets are read first, so that a bad row in the second does not cost an hour.
     sets = [_read_traces(source, benchmark, limit) for source in sources]
     model = EpisodeClassifier.load(Path(classifier).expanduser())
-    counter = model.encoders[0].tokenizer if tokenizer is None else load_tokenizer(tokenizer)
+    counter = model.encoder.tokenizer if tokenizer is None else load_tokenizer(tokenizer)
     if not counter.is_fast:
         raise UserError(
             "The tokenizer gives no offsets. Set --tokenizer to one with tokenizer.json."
@@ -102,7 +103,7 @@ def _vacant_folder(out: str | Path) -> Path:
 
 
 def _agreement(classifier: EpisodeClassifier, traces: Sequence[LabelledTrace]) -> Agreement:
-    predictions = _label(classifier, [trace.sentences for trace in traces])
+    predictions = [classifier.label(trace.sentences) for trace in _progress("Labelling", traces)]
     return agreement([trace.labels for trace in traces], predictions)
 
 
@@ -120,11 +121,11 @@ def _read_traces(source: str, benchmark: str | None, limit: int | None) -> list[
 def _tally_all(
     classifier: EpisodeClassifier, tokenizer: Any, traces: Sequence[Thinking]
 ) -> list[Tally]:
-    pieces = [split_sentences(trace.text) for trace in traces]
     tallies = []
-    for trace, sentences, labels in zip(traces, pieces, _label(classifier, pieces), strict=True):
+    for trace in _progress("Labelling", traces):
         tokens = np.zeros(len(classifier.categories), np.int64)
-        if sentences:
+        if sentences := split_sentences(trace.text):
+            labels = classifier.label(sentences)
             counts = count_tokens(sentences, _token_ends(tokenizer, trace.text))
             np.add.at(tokens, [classifier.categories.index(label) for label in labels], counts)
         tallies.append(Tally(tokens, trace.problem_id, trace.ended))
@@ -136,17 +137,5 @@ def _token_ends(tokenizer: Any, text: str) -> list[int]:
     return [end for _, end in encoded["offset_mapping"]]
 
 
-def _label(classifier: EpisodeClassifier, traces: Sequence[Sequence[str]]) -> list[list[str]]:
-    labels: list[list[str]] = []
-    with _progress(f"Labelling {sum(map(len, traces)):,} sentences") as progress:
-        for start in range(0, len(traces), TRACES_AT_ONCE):
-            labels += classifier.label(traces[start : start + TRACES_AT_ONCE])
-            progress(len(labels), len(traces))
-    return labels
-
-
-@contextmanager
-def _progress(title: str) -> Iterator[Progress]:
-    with ProgressBar(console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+def _progress(title: str, traces: Sequence[_Trace]) -> Iterable[_Trace]:
+    return track(traces, title, console=Console(stderr=True))

@@ -22,18 +22,12 @@ def train(
     corpus: Corpus,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder for the classifier.")],
     encoder: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="By default, roberta-base.")
+        str | None, typer.Option(metavar="MODEL", help="By default, SmolLM2-1.7B-Instruct.")
     ] = None,
-    members: Annotated[
-        int | None,
-        typer.Option(help="Copies of the encoder to average. By default 3, or 1 with no GPU."),
-    ] = None,
-    epochs: Annotated[int | None, typer.Option(help="By default, 8.")] = None,
-    learning_rate: Annotated[float | None, typer.Option(help="By default, 6e-5.")] = None,
     held_out: Annotated[
         float | None, typer.Option(help="The share of traces to score on. By default, 0.15.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="Of the split and the training.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the split.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a classifier, and score it on held-out traces."""
@@ -44,14 +38,7 @@ def train(
     from jobs import episodes
     from trainers.episode_classifier import Training
 
-    options = {
-        "encoder": encoder,
-        "members": members,
-        "epochs": epochs,
-        "learning_rate": learning_rate,
-        "held_out": held_out,
-        "seed": seed,
-    }
+    options = {"encoder": encoder, "held_out": held_out, "seed": seed}
     try:
         training = Training.model_validate({k: v for k, v in options.items() if v is not None})
     except ValidationError as error:

@@ -7,18 +7,27 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import BertConfig, BertModel, BertTokenizer, PreTrainedTokenizerFast
+from transformers import (
+    AutoModel,
+    BertConfig,
+    BertModel,
+    BertTokenizer,
+    PreTrainedTokenizerFast,
+    T5Config,
+)
 
 from confsft.analysis.episodes.corpus import CATEGORIES, hold_out, read_corpus
 from confsft.errors import UserError
 from jobs import episodes
 from jobs.cli import main
+from tests.tiny_models import tiny_model
+from trainers import episode_encoder
 from trainers.episode_classifier import EpisodeClassifier, Training
+from trainers.episode_encoder import SentenceEncoder
 
 FILLER = ["the", "sum", "of", "x", "is", "odd"]
-QUICK = {"members": 2, "epochs": 5, "learning_rate": 3e-3}
 
 
 def sentence(category, words=1):
@@ -44,9 +53,8 @@ def encoder(tmp_path_factory):
     BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
-    model = BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes, **dropout))
-    torch.nn.init.normal_(model.get_input_embeddings().weight)  # So that a few steps can teach it.
+    model = BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=4, **sizes))
+    torch.nn.init.normal_(model.get_input_embeddings().weight)  # So that words outweigh places.
     model.save_pretrained(folder)
     return str(folder)
 
@@ -65,7 +73,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory, corpus, encoder):
     folder = tmp_path_factory.mktemp("classifier")
-    episodes.train(corpus, folder, Training(encoder=encoder, **QUICK))
+    episodes.train(corpus, folder, Training(encoder=encoder))
     return folder
 
 
@@ -80,79 +88,58 @@ def two_sets(tmp_path):
     ]
 
 
-def test_members_learn_differently_and_batching_changes_no_score(classifier):
-    first, second = EpisodeClassifier.load(classifier).encoders
-    trace = [sentence(name, 7 - n) for n, name in enumerate(CATEGORIES)]
-    traces = [trace, trace[:3], trace]
-    scores = first.scores(traces, 30)
-    assert scores.argmax(1).tolist() == [*range(8), *range(3), *range(8)]
-    apart = np.vstack([first.scores([each], 30) for each in traces])
-    np.testing.assert_allclose(scores, apart, atol=1e-5)
-    assert not np.allclose(scores, second.scores(traces, 30), atol=1e-3)
+@pytest.mark.parametrize("name", ["qwen3", "llama"])
+def test_states_are_those_of_the_whole_model_before_and_after_saving(name, tmp_path):
+    source = tiny_model(name, tmp_path / "whole")
+    encoder = SentenceEncoder(source, layers=[1, 2])
+    encoder.save(tmp_path / "saved")
+    sentences = ["Wait, the final answer is 5.", " so far ", "\u200b"]
+    lines = [
+        encoder.tokenizer.encode(each.strip(), add_special_tokens=False)
+        + encoder.tokenizer.encode("\n", add_special_tokens=False)
+        for each in sentences
+    ]
+    start = encoder.tokenizer.eos_token_id if name == "qwen3" else encoder.tokenizer.bos_token_id
+    whole, ids, expected = AutoModel.from_pretrained(source, dtype=torch.float32), [start], []
+    for line in lines:
+        ids += line
+        hidden = whole(torch.tensor([ids]), output_hidden_states=True).hidden_states
+        states = torch.cat(hidden[1:], -1)[0, -len(line) :].detach()
+        expected.append(torch.cat([states.mean(0), states[:4].mean(0), states[-1]]))
+    for each in (encoder, SentenceEncoder(tmp_path / "saved", [1, 2])):
+        (window,) = each.read(sentences)
+        np.testing.assert_allclose(window.states, torch.stack(expected), atol=1e-4)
 
 
-def test_the_encoder_reads_a_sentence_with_its_window_and_nothing_else(classifier):
-    encoder = EpisodeClassifier.load(classifier).encoders[0]
-
-    def first_scores(*names):
-        return encoder.scores([[sentence(name) for name in names]], window_tokens=9)[0]
-
-    scores = first_scores("Read", "Plan", "Plan")
-    np.testing.assert_allclose(first_scores("Read", "Plan", "Verify"), scores, atol=1e-5)
-    assert not np.allclose(first_scores("Read", "Verify", "Plan"), scores, atol=1e-4)
-
-
-def test_a_version_1_folder_labels_each_sentence_alone_as_it_did(classifier, tmp_path):
-    folder = shutil.copytree(classifier, tmp_path / "old", ignore=shutil.ignore_patterns("*-2"))
-    manifest = {"format_version": 1, "categories": CATEGORIES}
-    (folder / "classifier.json").write_text(json.dumps(manifest))
-    old = EpisodeClassifier.load(folder)
-    generator = random.Random(0)
-    trace = [" ".join(generator.choices([*CATEGORIES, *FILLER], k=4)) for _ in range(60)]
-
-    encoder, head = old.encoders[0], load_file(folder / "encoder" / "head.safetensors")
-    tokens = encoder.tokenizer(trace, return_tensors="pt").to(encoder.body.device)
-    with torch.inference_mode():
-        states = encoder.body(**tokens)[0].cpu()
-        logits = torch.cat([states[:, 1], states.mean(1)], 1) @ head["weight"].T + head["bias"]
-    scores = logits.log_softmax(1).numpy()
-    np.testing.assert_allclose(
-        encoder.scores([trace], old.reading.window_tokens), scores, atol=1e-5
-    )
-    alone = (scores + old.words.scores(trace)) / 2
-    expected = (alone + old.context.scores(alone) / 2).argmax(1)
-    assert old.label([trace]) == [[CATEGORIES[best] for best in expected]]
+def test_a_long_trace_is_read_in_windows_that_know_nothing_of_each_other(encoder, monkeypatch):
+    monkeypatch.setattr(episode_encoder, "WINDOW_TOKENS", 8)
+    reader = SentenceEncoder(encoder)
+    trace = [sentence("Read"), sentence("Plan"), sentence("Verify"), "x " * 600, "\u200b"]
+    windows = list(reader.read(trace))
+    assert [each.sentences for each in windows] == [trace[:2], trace[2:3], trace[3:4], trace[4:]]
+    np.testing.assert_array_equal(windows[1].states, next(reader.read(trace[2:3])).states)
+    assert list(reader.read([])) == []
 
 
 def test_the_folder_holds_what_the_training_traces_alone_teach(classifier, corpus, encoder):
     taught, _ = hold_out(read_corpus(corpus), 0.15, 0)
-    training = Training(encoder=encoder, **QUICK)
-    fresh = EpisodeClassifier.fit(taught, training, lambda done, total: None)
-    loaded = EpisodeClassifier.load(classifier)
+    pair = (
+        EpisodeClassifier.fit(CATEGORIES, SentenceEncoder(encoder), taught),
+        EpisodeClassifier.load(classifier),
+    )
     sentences = ["Plan the sum.", "Verify Read", "unknown " * 600]
-    for saved, trained in zip(loaded.encoders, fresh.encoders, strict=True):
-        scores = trained.scores([sentences], 256)
-        np.testing.assert_allclose(saved.scores([sentences], 256), scores, atol=1e-6)
-    assert loaded.reading == fresh.reading
-    np.testing.assert_array_equal(loaded.words.scores(sentences), fresh.words.scores(sentences))
-    np.testing.assert_array_equal(loaded.context.scores(scores), fresh.context.scores(scores))
+    fresh, loaded = (each.regression.scores(*each.encoder.read(sentences)) for each in pair)
+    np.testing.assert_allclose(loaded, fresh, atol=1e-3)
+    assert pair[1].encoder.layers == [2, 3]
 
 
-def test_neighbours_settle_a_sentence_that_words_cannot(tmp_path, encoder):
-    generator = random.Random(0)
-    rows = []
-    for trace in range(10):
-        for label in generator.choices(CATEGORIES[:7], k=30):
-            rows.append({"trace": trace, "sentence": sentence(label), "label": label})
-            if label in ("Implement", "Verify"):
-                rows += [{"trace": trace, "sentence": "x is odd.", "label": label}]
-                rows += [rows[-2]]
-    corpus = write_lines(tmp_path / "seven.jsonl", rows)
-    episodes.train(corpus, tmp_path / "out", Training(encoder=encoder, members=1, epochs=1))
+def test_a_corpus_of_seven_categories_gives_seven(corpus, encoder, tmp_path):
+    rows = [row for row in map(json.loads, corpus.open()) if row["label"] != "Answer"]
+    seven = write_lines(tmp_path / "seven.jsonl", rows)
+    episodes.train(seven, tmp_path / "out", Training(encoder=encoder))
     loaded = EpisodeClassifier.load(tmp_path / "out")
-    traces = [[sentence(name), "x is odd.", sentence(name)] for name in ("Implement", "Verify")]
     assert loaded.categories == CATEGORIES[:7]
-    assert loaded.label([traces[0], [], traces[1]]) == [["Implement"] * 3, [], ["Verify"] * 3]
+    assert loaded.label([sentence(name) for name in CATEGORIES[:7]]) == list(CATEGORIES[:7])
 
 
 def test_shares_are_of_thinking_tokens(classifier, two_sets, tmp_path, capsys):
@@ -182,7 +169,7 @@ def test_another_tokenizer_counts_the_tokens(classifier, two_sets, tmp_path):
 
 
 def test_train_scores_the_held_out_traces_and_score_all(corpus, encoder, tmp_path, capsys):
-    options = ["--encoder", encoder, "--members", 1, "--epochs", 1, "--held-out", 0.25, "--json"]
+    options = ["--encoder", encoder, "--held-out", 0.25, "--json"]
     status, out, _ = run(capsys, "train", corpus, "--out", tmp_path / "a" / "b", *options)
     result = json.loads(out)
     assert (status, result["traces"], result["sentences"], result["kappa"]) == (0, 3, 72, 1)
@@ -209,20 +196,25 @@ def test_train_refuses_before_it_trains(classifier, corpus, tmp_path, capsys, op
     assert not any(tmp_path.iterdir())
 
 
-def test_an_encoder_too_short_for_a_window_is_refused(corpus, encoder, tmp_path):
-    short = shutil.copytree(encoder, tmp_path / "short")
-    BertModel(BertConfig.from_pretrained(short, max_position_embeddings=128)).save_pretrained(short)
-    with pytest.raises(UserError, match="cannot read 256 tokens"):
-        episodes.train(corpus, tmp_path / "out", Training(encoder=str(short), members=1))
+def test_an_encoder_of_another_kind_or_with_a_tensor_missing_is_refused(encoder, tmp_path):
+    broken = shutil.copytree(encoder, tmp_path / "broken")
+    tensors = load_file(broken / "model.safetensors")
+    del tensors["encoder.layer.0.output.dense.bias"]
+    save_file(tensors, broken / "model.safetensors", {"format": "pt"})
+    with pytest.raises(UserError, match=r"lacks the tensor encoder\.layer\.0\.output"):
+        SentenceEncoder(broken)
+    T5Config().save_pretrained(broken)
+    with pytest.raises(UserError, match="neither a plain language model"):
+        SentenceEncoder(broken)
 
 
 def test_a_newer_or_broken_classifier_is_refused(classifier, tmp_path):
     copy = shutil.copytree(classifier, tmp_path / "copy")
-    (copy / "linear.safetensors").write_bytes(b"cut")
+    (copy / "regression.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match="does not hold a whole episode classifier"):
         EpisodeClassifier.load(copy)
-    (copy / "classifier.json").write_text('{"format_version": 3}')
-    with pytest.raises(UserError, match="format version 3"):
+    (copy / "classifier.json").write_text('{"format_version": 4}')
+    with pytest.raises(UserError, match="format version 4"):
         EpisodeClassifier.load(copy)
 
 
