@@ -13,6 +13,7 @@ import torch
 from vllm.forward_context import set_forward_context
 from vllm.v1.attention.backend import CommonAttentionMetadata
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionMetadataBuilder
+from vllm.v1.executor.uniproc_executor import UniProcExecutor
 from vllm.v1.worker.cpu_model_runner import CPUModelRunner
 
 from actors.engine_spec import WHOLE
@@ -23,8 +24,10 @@ LONGEST = 32  # Steps. Every request holds cache for that many tokens ahead.
 
 def install(core: Any, undisturbed: Callable[[], bool]) -> None:
     """Have an engine's core stride for as long as it is `undisturbed`, if its model allows."""
-    runner = core.model_executor.driver_worker.model_runner
-    if isinstance(core.scheduler, RolloutScheduler) and _is_plain(runner):
+    executor = core.model_executor  # workers.vllm can name another, or another scheduler.
+    if not (isinstance(executor, UniProcExecutor) and isinstance(core.scheduler, RolloutScheduler)):
+        return
+    if _is_plain(runner := executor.driver_worker.model_runner):
         core.scheduler.num_lookahead_tokens = LONGEST
         runner.sample_tokens = _Strides(runner, core.scheduler, undisturbed).sample_tokens
 
