@@ -54,7 +54,10 @@ class SentenceEncoder:
     def read(self, sentences: Sequence[str]) -> Iterator[Window]:
         """One trace, a window at a time. Each sentence is read as a line, after those before it."""
         newline, *texts = self.tokenizer(
-            ["\n", *map(str.strip, sentences)], add_special_tokens=False, verbose=False
+            ["\n", *map(str.strip, sentences)],
+            add_special_tokens=False,
+            split_special_tokens=True,
+            verbose=False,
         )["input_ids"]
         most = min(SENTENCE_TOKENS, self._window - 1 - len(newline))
         lines = [text[:most] + newline or [self._start] for text in texts]

@@ -121,6 +121,12 @@ def test_a_long_trace_is_read_in_windows_that_know_nothing_of_each_other(encoder
     assert list(reader.read([])) == []
 
 
+def test_a_special_tokens_name_in_a_sentence_is_read_as_text(encoder):
+    reader = SentenceEncoder(encoder)
+    (named,), (spaced,) = reader.read(["x [SEP]"]), reader.read(["x [ SEP ]"])
+    np.testing.assert_array_equal(named.states, spaced.states)
+
+
 def test_the_folder_holds_what_the_training_traces_alone_teach(classifier, corpus, encoder):
     taught, _ = hold_out(read_corpus(corpus), 0.15, 0)
     pair = (
